@@ -1,6 +1,6 @@
-"""Starts many models, and as many Deployments, each on a new control plane: python3 benches/fleet/main.py OSTLER [COUNT]...
+"""Starts many models, as many Deployments, and their pods alone, each on a new control plane.
 
-It needs root and aiohttp.
+Run it as root, with aiohttp: python3 benches/fleet/main.py OSTLER [COUNT]...
 """
 
 import asyncio
@@ -12,21 +12,26 @@ import time
 from asyncio.subprocess import Process
 from pathlib import Path
 
+import aiohttp
 from world import MERGE, STRATEGIC, Cluster, Kubelet, Object, running
 
 REPLICAS, NAMESPACE, IDLE_SECONDS, EDITS, REQUESTS = 3, "default", 60, 200, 10_000
 MODELS = f"/apis/ostler.dev/v1alpha1/namespaces/{NAMESPACE}/modeldeployments"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 
 
 def manifest(path: str, name: str) -> Object:
     labels = {"labels": {"model": name}}
+    pod = {"nodeName": "played", "containers": [{"name": "engine", "image": "i"}]}
     if path == MODELS:
         head = {"apiVersion": "ostler.dev/v1alpha1", "kind": "ModelDeployment"}
         spec = {"model": "file:///m", "engine": "custom", "image": "i", "gpus": 0}
         spec |= {"podTemplate": {"metadata": labels, "spec": {"nodeName": "played"}}}
+    elif path == PODS:
+        return {"metadata": {"name": name} | labels, "spec": pod}
     else:
-        head, pod = {}, {"nodeName": "played", "containers": [{"name": "engine", "image": "i"}]}
+        head = {}
         spec = {"selector": {"matchLabels": {"model": name}}, "template": {"metadata": labels, "spec": pod}}
     return head | {"metadata": {"name": name}, "spec": spec | {"replicas": REPLICAS}}
 
@@ -47,7 +52,8 @@ async def start(cluster: Cluster, path: str, count: int) -> Object:
     async def until_ready() -> None:
         ready = set()
         async for one in cluster.watch(path):
-            if one.get("status", {}).get("readyReplicas") == REPLICAS:
+            status = one.get("status", {})
+            if status.get("readyReplicas") == REPLICAS or status.get("phase") == "Running":
                 ready.add(one["metadata"]["name"])
             if len(ready) == count:
                 return
@@ -87,11 +93,10 @@ async def gateway_cost(cluster: Cluster, ostler: str) -> Object:
     labels = {"app.kubernetes.io/name": "ostler", "app.kubernetes.io/component": "gateway", "model": "gateway"}
     container = {"name": "gateway", "image": "i", "ports": [{"name": "admin", "containerPort": 9091}]}
     pod = {"metadata": {"name": "gateway", "labels": labels}, "spec": {"nodeName": "played", "containers": [container]}}
-    pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
-    await cluster.write("POST", pods, pod)
+    await cluster.write("POST", PODS, pod)
     await asyncio.sleep(5)
     status = running("127.0.0.1", "gateway") | {"podIPs": None}
-    await cluster.write("PATCH", f"{pods}/gateway/status", {"status": status}, STRATEGIC)
+    await cluster.write("PATCH", f"{PODS}/gateway/status", {"status": status}, STRATEGIC)
     await asyncio.sleep(5)
     load = f"bench http://127.0.0.1:8080 --model m0 --concurrency 16 --requests {REQUESTS} --no-stream --json -"
     before = cpu_seconds(gateway)
@@ -110,6 +115,8 @@ async def measure(kind: str, count: int, ostler: str) -> Object:
     played.add_done_callback(lambda task: task.cancelled() or sys.exit(f"the kubelet failed: {task.exception()!r}"))
     if kind == "deployments":
         figures = await start(cluster, DEPLOYMENTS, count)
+    elif kind == "pods":
+        figures = await start(cluster, PODS, count * REPLICAS)
     else:
         await (await spawn("kubectl", "apply", "-f", "crds/")).communicate()
         await asyncio.sleep(3)
@@ -122,6 +129,8 @@ async def measure(kind: str, count: int, ostler: str) -> Object:
         cpu, writes = cpu_seconds(operator), sum((await cluster.writes()).values())
         await asyncio.sleep(IDLE_SECONDS)
         figures["idle % of a core"] = round(100 * (cpu_seconds(operator) - cpu) / IDLE_SECONDS, 1)
+        async with aiohttp.request("GET", "http://127.0.0.1:9090/metrics") as page:
+            assert f'model="m{count - 1}"' in await page.text()
         figures["operator MiB so far"] = peak_mib(operator)
         figures["idle writes"] = sum((await cluster.writes()).values()) - writes
         figures |= await gateway_cost(cluster, ostler)
@@ -140,7 +149,7 @@ def main() -> None:
         return
     os.environ["CLUSTER_DIR"] = "/var/tmp/ostler-fleet-cluster"
     for count in sys.argv[2:] or ["1", "100", "1000"]:
-        for kind in ["models", "deployments"]:
+        for kind in ["models", "deployments", "pods"]:
             subprocess.run(["deploy/cluster", "up", "--no-node"], check=True)
             try:
                 inside = [sys.executable, __file__, "--inside", kind, count, sys.argv[1]]

@@ -40,12 +40,21 @@ class Cluster:
             assert answer.ok or answer.status == 404, text
 
     async def watch(self, path: str) -> AsyncIterator[Object]:
-        """Starts again from the present if the server drops it for being slow."""
+        """Goes on where it was if the server drops it for being slow, or from the present if that is too far back."""
+        version = ""
         while True:
             with contextlib.suppress(aiohttp.ClientPayloadError):
-                async with self.http.get(path, params={"watch": "true"}) as answer:
+                query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 20}
+                async with self.http.get(path, params=query) as answer:
                     async for line in answer.content:
-                        if line.endswith(b"\n") and (event := json.loads(line))["type"] in ("ADDED", "MODIFIED"):
+                        if not line.endswith(b"\n"):
+                            break
+                        event = json.loads(line)
+                        if event["type"] == "ERROR":
+                            version = ""
+                            break
+                        version = event["object"]["metadata"]["resourceVersion"]
+                        if event["type"] != "DELETED":
                             yield event["object"]
 
     async def writes(self) -> dict[str, int]:
@@ -107,10 +116,10 @@ class Kubelet:
 
     async def answer(self, request: web.BaseRequest) -> web.Response:
         model = self.model_at.get(request.transport.get_extra_info("sockname")[0]) if request.transport else None
+        await request.read()
         if model in self.hanging:
             await asyncio.sleep(60)
         if request.method == "GET":
             return web.json_response({"data": [{"id": model}]})
-        await request.read()
         choice = {"index": 0, "text": "Yes it is", "message": {"content": "Yes it is"}, "finish_reason": "length"}
         return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 2, "completion_tokens": 3}})

@@ -14,7 +14,7 @@ caBundle: ""
 watchNamespaces: []
 
 networkPolicy:
-  # Engines then take connections only from ostler, from their model's pods and, on the engine's port, from these.
+  # Engines then take connections only from ostler, from a big model's own pods and, on the engine's port, from these.
   enabled: true
   monitoringNamespaces: [monitoring]
 

@@ -30,6 +30,7 @@ pub const ENGINE_CONTAINER: &str = "engine";
 pub const PULL_CONTAINER: &str = "pull";
 pub const WEIGHTS_VOLUME: &str = "weights";
 pub const ENGINE_PORT_NAME: &str = "http";
+pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "ostler";
 
 pub const SHAPE_ANNOTATION: &str = "ostler.dev/shape";

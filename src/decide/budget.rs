@@ -1,9 +1,43 @@
-//! A fleet-wide budget for status writes that can wait.
+//! When status writes that can wait are made: under a fleet-wide budget, and not during a rush.
 
 use crate::stats::Seconds;
 
 const WRITES_PER_SECOND: f64 = 10.0;
 const LEAST_GAP_PER_MODEL: Seconds = 2.0;
+/// A rush is this many passes waiting for the API server at once, and lasts this long after that.
+const RUSHING_PASSES: u32 = 16;
+const RUSH_LINGERS: Seconds = 1.0;
+/// A rush may never end, so it holds no write for longer.
+const LONGEST_HOLD: Seconds = 60.0;
+const ASK_AGAIN: Seconds = 5.0;
+
+/// When many models start at once, their pods go before the news of them.
+#[derive(Debug, Default)]
+pub struct Rush {
+    passes: u32,
+    until: Seconds,
+}
+
+impl Rush {
+    pub fn pass_begins(&mut self) {
+        self.passes += 1;
+    }
+
+    pub fn pass_ends(&mut self, now: Seconds) {
+        self.until = if self.passes >= RUSHING_PASSES { now + RUSH_LINGERS } else { self.until };
+        self.passes -= 1;
+    }
+
+    pub fn is_on(&self, now: Seconds) -> bool {
+        self.passes >= RUSHING_PASSES || now < self.until
+    }
+
+    /// When to ask again, if the write is to wait.
+    pub fn holds_until(&self, turn: &mut Turn, now: Seconds) -> Option<Seconds> {
+        let is_held = self.is_on(now) && now < *turn.held_since.get_or_insert(now) + LONGEST_HOLD;
+        is_held.then_some(now + ASK_AGAIN)
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct WriteBudget {
@@ -15,11 +49,12 @@ pub struct WriteBudget {
 pub struct Turn {
     last_write: Seconds,
     booked: Option<Seconds>,
+    held_since: Option<Seconds>,
 }
 
 impl Turn {
     pub fn wrote(&mut self, now: Seconds) {
-        *self = Self { last_write: now, booked: None };
+        *self = Self { last_write: now, ..Self::default() };
     }
 }
 
@@ -40,6 +75,20 @@ impl WriteBudget {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rush_holds_writes_until_it_ends_or_for_a_minute() {
+        let (mut rush, [mut early, mut late]) = (Rush::default(), [(); 2].map(|()| Turn::default()));
+        (1..RUSHING_PASSES).for_each(|_| rush.pass_begins());
+        assert_eq!(rush.holds_until(&mut early, 0.0), None);
+        rush.pass_begins();
+        assert_eq!(
+            [1.0, 60.0, 61.0].map(|now| rush.holds_until(&mut early, now)),
+            [Some(6.0), Some(65.0), None]
+        );
+        rush.pass_ends(70.0);
+        assert_eq!([70.5, 71.0].map(|now| rush.holds_until(&mut late, now)), [Some(75.5), None]);
+    }
 
     #[test]
     fn busy_models_share_the_budget_evenly() {

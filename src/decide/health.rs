@@ -125,11 +125,11 @@ impl Health {
         }
     }
 
-    /// Of a replica in a fleet of `pods`.
-    pub fn next_probe_among(&self, pods: usize, in_flight: u32) -> Seconds {
+    /// Of a replica in a fleet of `pods`. `phase`, from 0 to 1, keeps a new leader from probing them all at once.
+    pub fn next_probe_among(&self, pods: usize, in_flight: u32, phase: f64) -> Seconds {
         let rests = self.condition() == Condition::Well && in_flight == 0;
         let stretch = if rests { (pods as f64 / PODS_AT_FULL_RATE - 1.0).max(0.0) } else { 0.0 };
-        self.next_probe() + stretch * self.timing.interval
+        self.next_probe() + stretch * self.timing.interval * self.last_probed.map_or(phase, |_| 1.0)
     }
 
     fn next_probe(&self) -> Seconds {
@@ -213,11 +213,13 @@ mod tests {
     #[test]
     fn only_idle_and_well_replicas_of_a_large_fleet_are_probed_less_often() {
         let mut health = Health::new(TIMING, true, 0.0);
-        let next =
-            [(3, 0), (500, 0), (3000, 0), (3000, 1)].map(|(pods, busy)| health.next_probe_among(pods, busy));
+        let next = [(3, 0), (500, 0), (3000, 0), (3000, 1)]
+            .map(|(pods, busy)| health.next_probe_among(pods, busy, 1.0));
         assert_eq!(next, [10.0, 10.0, 60.0, 10.0]);
         health.record(Wrong, 9.0, 10.0);
-        assert_eq!(health.next_probe_among(3000, 0), 11.0);
+        assert_eq!(health.next_probe_among(3000, 0, 1.0), 11.0);
+        let adopted = Health::new(health.timing, true, 0.0);
+        assert_eq!([0.0, 0.5].map(|phase| adopted.next_probe_among(3000, 0, phase)), [10.0, 35.0]);
     }
 
     #[test]

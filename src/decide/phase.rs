@@ -37,6 +37,18 @@ impl State {
         Self::Terminating,
     ];
 
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Pending => "pending",
+            Self::Unwell => "unwell",
+            Self::Starting => "starting",
+            Self::Serving => "serving",
+            Self::Draining => "draining",
+            Self::Terminating => "terminating",
+        }
+    }
+
     pub fn is_leaving(self) -> bool {
         matches!(self, Self::Draining | Self::Terminating)
     }

@@ -134,8 +134,11 @@ async fn review_backends(gateway: Arc<Gateway>) {
 /// They answer only once the gateway knows its models and keys, so `/healthz` also says that it is ready.
 fn admin_routes(gateway: &Arc<Gateway>) -> axum::Router {
     let (scraped, read) = (gateway.clone(), gateway.clone());
-    let refresh = move || scraped.models.all().iter().for_each(|model| model.refresh_gauges());
+    let page = move || {
+        scraped.models.all().iter().for_each(|model| model.refresh_gauges());
+        let mut page = String::new();
+        crate::net::metrics::write_page(&mut page, &scraped.metrics.registry).map(|()| page)
+    };
     let load = async move |headers| publish::subscribe(&read, &headers).ok_or(StatusCode::UNAUTHORIZED);
-    server::admin_routes(gateway.metrics.registry.clone(), refresh)
-        .route(crate::cluster::gateways::LOAD_PATH, get(load))
+    server::admin_routes(page).route(crate::cluster::gateways::LOAD_PATH, get(load))
 }

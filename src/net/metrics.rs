@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use parking_lot::Mutex;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
-use prometheus::{HistogramOpts, HistogramVec, Opts, Registry};
+use prometheus::{HistogramOpts, HistogramVec, Opts, Registry, TextEncoder};
 
 pub const MODEL_LABELS: [&str; 2] = ["model_namespace", "model"];
 
@@ -45,9 +45,13 @@ fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: C)
     Ok(collector)
 }
 
+pub fn write_page(page: &mut String, registry: &Registry) -> prometheus::Result<()> {
+    TextEncoder::new().encode_utf8(&registry.gather(), page)
+}
+
 /// A model's series, which remembers how to remove them.
 pub struct Series {
-    model: [String; 2],
+    pub model: [String; 2],
     removals: Vec<Box<dyn Fn() + Send + Sync>>,
 }
 

@@ -6,7 +6,6 @@ use anyhow::Context;
 use axum::Router;
 use axum::routing::get;
 use axum::serve::ListenerExt;
-use prometheus::{Registry, TextEncoder};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -37,12 +36,11 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// `/healthz` and `/metrics`. `refresh` sets the gauges before each scrape.
-pub fn admin_routes(registry: Registry, refresh: impl Fn() + Clone + Send + Sync + 'static) -> Router {
+/// `/healthz` and `/metrics`.
+pub fn admin_routes(page: impl Fn() -> prometheus::Result<String> + Clone + Send + Sync + 'static) -> Router {
     let metrics = async move || {
-        refresh();
-        let page = TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default();
-        ([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page)
+        let page = page().map_err(|error| (http::StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+        page.map(|page| ([(http::header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], page))
     };
     Router::new().route("/healthz", get("ok\n")).route("/metrics", get(metrics))
 }

@@ -109,7 +109,7 @@ impl Pass<'_> {
 
     /// The two pools take turns, so that short room does not all go to one.
     async fn create_of(&mut self, revision: &Revision, count: u32, prefills: &[(String, Plan)]) -> Hindered {
-        self.keep_network_policy().await?;
+        self.keep_network_policies(revision).await?;
         let key_secret = self.ensure_key_secret().await?;
         let prefills =
             prefills.iter().find(|(hash, _)| *hash == revision.hash).map_or(0, |(_, plan)| plan.create);

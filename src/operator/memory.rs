@@ -59,7 +59,7 @@ pub struct Memory {
 /// Of a big model.
 #[derive(Default)]
 pub struct Pools {
-    pub prefill_scaler: Option<Scaler>,
+    pub prefill_scaler: Option<Box<Scaler>>,
     /// By revision.
     pub prefill_planners: HashMap<String, Planner>,
     pub stage_scaler: StageScaler,
@@ -162,6 +162,13 @@ impl Memories {
         }
     }
 
+    pub fn wake_namespace(&self, namespace: &str) {
+        let entries = self.all().into_iter();
+        entries
+            .filter(|entry| entry.reference.namespace.as_deref() == Some(namespace))
+            .for_each(|entry| self.wake(&entry.id));
+    }
+
     pub fn wake_all(&self) {
         self.ids().iter().for_each(|model| self.wake(model));
     }
@@ -180,7 +187,7 @@ impl Memories {
             .collect()
     }
 
-    pub fn count_gpu_time(&self) {
-        self.entries.lock().values().for_each(|entry| entry.metrics.count_gpu_time(None));
+    pub fn all(&self) -> Vec<Arc<Entry>> {
+        self.entries.lock().values().cloned().collect()
     }
 }

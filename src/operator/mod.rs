@@ -4,6 +4,7 @@ mod assess;
 mod bootstrap;
 mod creation;
 mod examination;
+mod gauges;
 mod groups;
 mod guards;
 mod lease;
@@ -55,13 +56,14 @@ use crate::cluster::pods::Pods;
 use crate::cluster::pull_pods::PullPods;
 use crate::cluster::secret::RootSecret;
 use crate::cluster::watch::Scope;
-use crate::decide::budget::WriteBudget;
+use crate::decide::budget::{Rush, WriteBudget};
 use crate::net::server;
 
 const RECONCILES_AT_ONCE: u16 = 32;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// How often load that is not urgent reaches the models.
 const TICK: Duration = Duration::from_secs(1);
+const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// One object that cannot be read must not stall the watch for the others.
 type Stored = DeserializeGuard<ModelDeployment>;
@@ -111,6 +113,7 @@ struct Operator {
     quota: GpuQuota,
     /// For figures, and for the steps of a start, so that a busy fleet does not hide a new model.
     budgets: [Mutex<WriteBudget>; 2],
+    rush: Mutex<Rush>,
     metrics: Metrics,
     recorder: Recorder,
 }
@@ -135,6 +138,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         memories,
         quota: GpuQuota::default(),
         budgets: Default::default(),
+        rush: Mutex::default(),
         metrics: Metrics::new()?,
         recorder: Recorder::new(
             client.clone(),
@@ -144,8 +148,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         options,
     });
     let scraped = operator.clone();
-    let routes =
-        server::admin_routes(operator.metrics.registry.clone(), move || scraped.memories.count_gpu_time());
+    let routes = server::admin_routes(move || scraped.metrics.page(&scraped.memories.all()));
     tokio::spawn(server::serve(admin, routes));
 
     let lease = tokio::select! {
@@ -200,6 +203,12 @@ async fn control(operator: Arc<Operator>, wakes: memory::Wakes) {
             }
         }
     };
+    let tidy = async {
+        loop {
+            tokio::time::sleep(TIDY_EVERY).await;
+            guards::remove_unused_fences(&operator, &store).await;
+        }
+    };
     let retry = |_, _: &kube::Error, _| Action::requeue(RETRY_AFTER);
     let reconciles = controller.run(reconcile::reconcile, retry, operator.clone()).for_each(async |result| {
         if let Err(controller::Error::ReconcilerFailed(error, model)) = result {
@@ -209,6 +218,7 @@ async fn control(operator: Arc<Operator>, wakes: memory::Wakes) {
     tokio::select! {
         () = reconciles => {}
         () = tick => {}
+        () = tidy => {}
         _ = AbortOnDropHandle::new(tokio::spawn(sharing::run(operator.clone()))) => {}
     }
 }

@@ -69,7 +69,7 @@ impl<'a> Pass<'a> {
             ..seen
         };
         let begin = || Scaler::new(pool.size, pool.capacity.as_ref(), seen.goal, self.now);
-        let scaler = self.memory.pools.prefill_scaler.get_or_insert_with(begin);
+        let scaler = self.memory.pools.prefill_scaler.get_or_insert_with(|| Box::new(begin()));
         let (before, policy) = (pool.size, written.policy());
         let is_held = self.model.only_advises() && matches!(policy, Policy::Auto { .. });
         let decision = scaler.decide(if is_held { Policy::Fixed(before) } else { policy }, &seen, self.now);

@@ -40,7 +40,14 @@ pub struct Pass<'a> {
 }
 
 pub async fn reconcile(stored: Arc<Stored>, operator: Arc<Operator>) -> kube::Result<Action> {
-    let entry = operator.memories.of(&stored, &operator.metrics);
+    operator.rush.lock().pass_begins();
+    let action = pass(&stored, &operator).await;
+    operator.rush.lock().pass_ends(clock::now());
+    action
+}
+
+async fn pass(stored: &Stored, operator: &Arc<Operator>) -> kube::Result<Action> {
+    let entry = operator.memories.of(stored, &operator.metrics);
     let memory = &mut *entry.memory.lock().await;
     if stored.0.as_ref().ok().is_none_or(|model| model.metadata.deletion_timestamp.is_some()) {
         operator.sharing.forget(&entry.id);
@@ -49,7 +56,7 @@ pub async fn reconcile(stored: Arc<Stored>, operator: Arc<Operator>) -> kube::Re
         Ok(model) if model.metadata.deletion_timestamp.is_none() => model,
         Ok(_) => return Ok(Action::await_change()),
         Err(unreadable) => {
-            return status::report_unreadable(&operator, memory, unreadable)
+            return status::report_unreadable(operator, memory, unreadable)
                 .await
                 .map(|()| Action::await_change());
         }
@@ -79,7 +86,7 @@ pub async fn reconcile(stored: Arc<Stored>, operator: Arc<Operator>) -> kube::Re
     background.prefills = &prefills;
     let replicas = assess(marks::MAIN_POOL, &background);
     let mut pass = Pass {
-        operator: &operator,
+        operator,
         model,
         entry: &entry,
         status,
@@ -102,7 +109,7 @@ pub async fn reconcile(stored: Arc<Stored>, operator: Arc<Operator>) -> kube::Re
     // The replicas were assessed by a verdict that may no longer stand.
     pass.recheck(is_new_attempt.then_some(now));
     let Memory { probes, trial, .. } = &mut *pass.memory;
-    probes.sync(&operator, &entry, &firsts, model, trial.examination.as_ref());
+    probes.sync(operator, &entry, &firsts, model, trial.examination.as_ref());
     pass.set_aside_trial_observations();
     let is_unproven = pass.status.is_unproven();
     pass.memory.usage.record(pass.load.traffic(), now);
@@ -117,7 +124,7 @@ pub async fn reconcile(stored: Arc<Stored>, operator: Arc<Operator>) -> kube::Re
     let reported = pass.report(wanted).await;
     pass.post(wanted);
     let guarded = pass.keep_budget(wanted).await;
-    pass.memory.draft = Some(pass.status);
+    pass.memory.draft = Some(pass.status).filter(|draft| Some(draft) != pass.memory.status.as_ref());
     applied.and(reported).and(guarded)?;
     Ok(pass.recheck_at.map_or(Action::await_change(), |at| Action::requeue(clock::span(at - clock::now()))))
 }

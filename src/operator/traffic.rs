@@ -123,9 +123,8 @@ impl Traffic {
             let report = gateway.models.get(model).and_then(|load| load.replica(replica));
             activity.progress += report.map_or(0, |report| report.progress);
             activity.awaited += report.map_or(0, |report| report.awaited);
-            // A gateway that is not heard from may be keeping the replica busy.
-            activity.in_flight +=
-                report.map_or(0, |report| report.in_flight).max(u32::from(!gateway.is_heard));
+            activity.in_flight += report.map_or(0, |report| report.in_flight);
+            activity.is_partial |= !gateway.is_heard;
         }
         activity
     }

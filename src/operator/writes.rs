@@ -48,7 +48,7 @@ pub fn adopt(metadata: &mut ObjectMeta, model: &ModelDeployment) {
     metadata.owner_references = Some(owner.into_iter().collect());
     metadata.labels.get_or_insert_default().extend([
         (marks::MODEL_LABEL.into(), marks::model_label(&model.name_any())),
-        ("app.kubernetes.io/managed-by".into(), MANAGER.into()),
+        (marks::MANAGER_LABEL.into(), MANAGER.into()),
     ]);
 }
 

@@ -20,6 +20,15 @@ pub struct Activity {
     pub in_flight: u32,
     /// Streams that have had output, and wait for more.
     pub awaited: u32,
+    /// Some gateway is not heard from.
+    pub is_partial: bool,
+}
+
+impl Activity {
+    /// What is not heard of may be keeping the replica busy. That excuses a late probe, and is no reason for one.
+    fn presumed_in_flight(self) -> u32 {
+        self.in_flight.max(self.is_partial.into())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,10 +68,11 @@ impl Monitor {
 
     /// Returns when a probe is due, in a fleet of so many `pods`.
     pub async fn due(&mut self, activity: impl Fn() -> Activity, pods: usize) {
+        let phase = rand::random();
         loop {
             let (activity, now) = (activity(), clock::now());
             self.observe(activity);
-            let wait = self.health.next_probe_among(pods, activity.in_flight) - now;
+            let wait = self.health.next_probe_among(pods, activity.in_flight, phase) - now;
             if wait <= 0.0 {
                 return;
             }
@@ -76,7 +86,7 @@ impl Monitor {
         self.health.timing = settings.timing;
         self.observe(activity());
         let began = clock::now();
-        let work_before = if activity().in_flight > 0 { self.work_done().await } else { None };
+        let work_before = if activity().presumed_in_flight() > 0 { self.work_done().await } else { None };
         // After a failure the engine may be another one, so it is asked again what it runs.
         let known = self.facts.as_ref().filter(|_| self.health.condition() == Condition::Well);
         let (target, known) = (self.target.clone(), known.cloned());
@@ -95,15 +105,19 @@ impl Monitor {
             Ok(_) => Finding::Passed,
             Err(Failure::NotUp(_) | Failure::Unpaired) => Finding::NotUp,
             Err(Failure::Wrong { .. } | Failure::HandOff(_) | Failure::OnlyEmbeds) => Finding::Wrong,
-            Err(Failure::Full(_)) => Finding::Full { in_flight: activity().in_flight },
+            Err(Failure::Full(_)) => Finding::Full { in_flight: activity().presumed_in_flight() },
             Err(Failure::Late(_)) => {
                 let engine_worked = match self.work_done().await {
                     Some(Work::Count(after)) => Some(work_before != Some(Work::Count(after))),
                     Some(Work::Silent) => Some(false),
                     None => None,
                 };
-                let Activity { in_flight, awaited, .. } = activity();
-                Finding::Late { engine_worked, in_flight, has_streams: awaited > 0 }
+                let now = activity();
+                Finding::Late {
+                    engine_worked,
+                    in_flight: now.presumed_in_flight(),
+                    has_streams: now.awaited > 0,
+                }
             }
         };
         self.observe(activity());

@@ -112,23 +112,31 @@ async fn a_tenant_gets_no_privileged_pod_and_its_engines_a_network_policy() {
     )
     .await;
     eventually!(20, status = model.status().await, says(&status, "Failed", "violates PodSecurity"));
-    let policies = eventually!(
-        10,
-        all = list("/apis/networking.k8s.io/v1/namespaces/fenced/networkpolicies").await,
-        all.len() == 1
-    );
+    let path = "/apis/networking.k8s.io/v1/namespaces/fenced/networkpolicies";
+    let policies = eventually!(10, all = list(path).await, all.len() == 1);
     let named = |name| json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [name]}]});
-    let own = json!({"matchLabels": {"ostler.dev/model": "root"}});
+    let engines = json!({"matchExpressions": [{"key": "ostler.dev/model", "operator": "Exists"}]});
     let ostler = json!({"namespaceSelector": named("ostler"), "podSelector": {"matchLabels": {"app.kubernetes.io/name": "ostler"}}});
     let scrapes = json!({"from": [{"namespaceSelector": named("monitoring")}], "ports": [{"port": "http", "protocol": "TCP"}]});
-    let want = json!({"podSelector": own, "policyTypes": ["Ingress"], "ingress": [{"from": [ostler, {"podSelector": own}]}, scrapes]});
+    let want = json!({"podSelector": engines, "policyTypes": ["Ingress"], "ingress": [{"from": [ostler]}, scrapes]});
     assert_eq!(policies[0]["spec"], want);
     model.patch(json!({"replicas": 0})).await;
     for change in [r#"patch --type=merge -p {"spec":{"ingress":[{}]}}"#, "delete"] {
         model.kubectl(&format!("{change} networkpolicy/{}", name(&policies[0]))).await;
-        let path = "/apis/networking.k8s.io/v1/namespaces/fenced/networkpolicies";
         eventually!(20, all = list(path).await, all.len() == 1 && all[0]["spec"] == want);
     }
+
+    let split = Model::mock("fenced/split", "replicas: 0, prefill: {}").await;
+    let own = json!({"matchLabels": {"ostler.dev/model": "split"}});
+    let meeting = json!({"podSelector": own, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own}]}]});
+    let both = eventually!(20, all = list(path).await, all.len() == 2);
+    assert_eq!([&both[0]["spec"], &both[1]["spec"]], [&want, &meeting]);
+    // The namespace's policy outlasts the model for which it was made, but not the last one.
+    model.kubectl("delete md root").await;
+    tokio::time::sleep(seconds(6.0)).await;
+    assert_eq!(list(path).await[0]["metadata"]["uid"], both[0]["metadata"]["uid"]);
+    split.kubectl("delete md split").await;
+    eventually!(30, all = list(path).await, all.is_empty());
 }
 
 #[tokio::test]

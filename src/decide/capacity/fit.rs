@@ -66,9 +66,10 @@ impl Rows {
 #[derive(Debug, Default)]
 pub struct TimingFit {
     timing: Timing,
-    known: Box<[Rows; CLASSES]>,
+    /// By class. Both are empty until a request is seen, since most models of a large fleet are idle.
+    known: Vec<Rows>,
     /// Since the fit was last renewed.
-    new: Box<[Rows; CLASSES]>,
+    new: Vec<Rows>,
     seed: Equations<TERMS>,
     observed: usize,
     has_seen_streams: bool,
@@ -134,7 +135,9 @@ impl TimingFit {
             // Left to absorb a change slowly, the fit would blame the larger batches that come with it.
             let pace = surprise.exp().clamp(1.0 / OUTLIER, OUTLIER);
             let slowed = |rows: Rows| Rows { equations: rows.equations.slowed(pace), misfit: 0.0, ..rows };
-            *self.known = self.known.map(|rows| slowed(rows).times((WELL_KNOWN / rows.requests).min(1.0)));
+            for rows in &mut self.known {
+                *rows = slowed(*rows).times((WELL_KNOWN / rows.requests).min(1.0));
+            }
             // These are from both sides of the change.
             self.new.fill(Rows::default());
             (self.seed, self.last_surprise) = (self.seed.slowed(pace), 0.0);
@@ -148,6 +151,9 @@ impl TimingFit {
     }
 
     fn add(&mut self, seen: &Observation) {
+        for classes in [&mut self.known, &mut self.new] {
+            classes.resize(CLASSES, Rows::default());
+        }
         let class = ((seen.neighbours as u32 + 1).ilog2() as usize).min(CLASSES - 1);
         let (known, new) = (&self.known[class], &mut self.new[class]);
         let is_known = known.are_well_known();

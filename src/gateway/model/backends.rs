@@ -100,7 +100,7 @@ impl Model {
         let state = self.state.lock();
         let in_flight = state.admission.replica(id)?.in_flight();
         let Pulse { progress, awaited } = state.backends.get(id)?.streams.pulse();
-        Some(Activity { progress, in_flight, awaited })
+        Some(Activity { progress, in_flight, awaited, is_partial: false })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps each model's PodDisruptionBudget and NetworkPolicy as the operator last wrote them.
+//! Keeps PodDisruptionBudgets and NetworkPolicies as the operator last wrote them.
 
 mod budget;
 mod network;
@@ -16,14 +16,17 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::network::remove_unused_fences;
+use super::memory::Memories;
 use super::reconcile::Pass;
 use super::{Operator, writes};
-use crate::api::marks::{self, MANAGER, MODEL_LABEL};
+use crate::api::marks::{self, MANAGER, MANAGER_LABEL, MODEL_LABEL};
 use crate::cluster::watch::Change;
 use crate::stats::Id;
 
 /// A hash of the spec that ostler last wrote.
 const WRITTEN_ANNOTATION: &str = "ostler.dev/written";
+const SHARED_NAME: &str = "ostler-engines";
 
 trait Guard:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static
@@ -47,8 +50,29 @@ impl Written {
     }
 }
 
-/// Of one kind, by model.
-type Index = Arc<Mutex<HashMap<Id, Written>>>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Holder {
+    Model(Id),
+    /// All the models of a namespace.
+    Namespace(String),
+}
+
+impl Holder {
+    fn of(object: &impl Guard) -> Option<Self> {
+        let model = object.owner_references().first().map(|owner| Self::Model(owner.uid.as_str().into()));
+        model.or(object.namespace().filter(|_| object.name_any() == SHARED_NAME).map(Self::Namespace))
+    }
+
+    fn wake(&self, memories: &Memories) {
+        match self {
+            Self::Model(model) => memories.wake(model),
+            Self::Namespace(namespace) => memories.wake_namespace(namespace),
+        }
+    }
+}
+
+/// Of one kind.
+type Index = Arc<Mutex<HashMap<Holder, Written>>>;
 
 #[derive(Default)]
 pub struct Guards {
@@ -67,23 +91,21 @@ async fn follow_kind<K: Guard>(operator: Arc<Operator>, index: Index) {
     let scope = operator.scope();
     let handle = move |change: Change<K>| match change {
         Change::Applied(_, object) => {
-            let Some(model) = object.owner_references().first().map(|owner| Id::from(&*owner.uid)) else {
-                return;
-            };
+            let Some(holder) = Holder::of(&object) else { return };
             let (mut index, seen) = (index.lock(), Written::of(&object));
-            let known = index.entry(model.clone()).or_insert_with(|| Written::of(&object));
+            let known = index.entry(holder.clone()).or_insert_with(|| Written::of(&object));
             // The operator's own write may show here first, and then its answer sets the hash again.
             if seen.generation > known.generation {
                 *known = Written { hash: None, ..seen };
-                operator.memories.wake(&model);
+                holder.wake(&operator.memories);
             }
         }
         Change::Deleted(id) => {
             let gone: Vec<_> = index.lock().extract_if(|_, known| known.id == id).collect();
-            gone.iter().for_each(|(model, _)| operator.memories.wake(model));
+            gone.iter().for_each(|(holder, _)| holder.wake(&operator.memories));
         }
     };
-    scope.follow(MODEL_LABEL, handle).await;
+    scope.follow(&format!("{MANAGER_LABEL}={MANAGER}"), handle).await;
 }
 
 impl Pass<'_> {
@@ -91,26 +113,34 @@ impl Pass<'_> {
         json!({"matchLabels": {MODEL_LABEL: marks::model_label(&self.model.name_any())}})
     }
 
+    fn as_holder(&self) -> Holder {
+        Holder::Model(self.entry.id.clone())
+    }
+
     /// With no spec, there is to be none.
-    async fn keep<K: Guard>(&self, index: &Index, spec: Option<Value>) -> kube::Result<()> {
+    async fn keep<K: Guard>(&self, index: &Index, holder: Holder, spec: Option<Value>) -> kube::Result<()> {
         let hash = spec.as_ref().map(|spec| marks::short_hash(spec.to_string().as_bytes()));
-        if index.lock().get(&self.entry.id).map(|known| known.hash.as_ref()) == hash.as_ref().map(Some) {
+        if index.lock().get(&holder).map(|known| known.hash.as_ref()) == hash.as_ref().map(Some) {
             return Ok(());
         }
         let api =
             Api::<K>::namespaced(self.operator.client.clone(), &self.model.namespace().unwrap_or_default());
-        let name = marks::child_name(&self.model.name_any(), &self.entry.id);
+        let (mut metadata, mut name) = (ObjectMeta::default(), SHARED_NAME.to_owned());
+        if let Holder::Model(id) = &holder {
+            name = marks::child_name(&self.model.name_any(), id);
+            writes::adopt(&mut metadata, self.model);
+        }
         let Some((spec, hash)) = spec.zip(hash) else {
             writes::unless_gone(api.delete(&name, &DeleteParams::default()).await)?;
-            index.lock().remove(&self.entry.id);
+            index.lock().remove(&holder);
             return Ok(());
         };
-        let annotations = Some([(WRITTEN_ANNOTATION.into(), hash)].into());
-        let mut metadata = ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() };
-        writes::adopt(&mut metadata, self.model);
+        metadata.name = Some(name.clone());
+        metadata.annotations = Some([(WRITTEN_ANNOTATION.into(), hash)].into());
+        metadata.labels.get_or_insert_default().insert(MANAGER_LABEL.into(), MANAGER.into());
         let object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "spec": spec});
         let applied = api.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await?;
-        index.lock().insert(self.entry.id.clone(), Written::of(&applied));
+        index.lock().insert(holder, Written::of(&applied));
         Ok(())
     }
 }

@@ -12,8 +12,15 @@ use crate::decide::phase::State;
 const LONGEST_NOTE: usize = 1024;
 
 /// In the background, since an event is never worth waiting for.
-pub fn publish(recorder: &Recorder, model: &ModelDeployment, before: &ModelStatus, after: &ModelStatus) {
-    let (events, recorder, model) = (changes(before, after), recorder.clone(), model.object_ref(&()));
+pub fn publish(
+    recorder: &Recorder,
+    model: &ModelDeployment,
+    before: &ModelStatus,
+    after: &ModelStatus,
+    only_warns: bool,
+) {
+    let (mut events, recorder, model) = (changes(before, after), recorder.clone(), model.object_ref(&()));
+    events.retain(|event| !only_warns || event.type_ == EventType::Warning || event.reason == "Scaled");
     tokio::spawn(async move {
         for event in events {
             if let Err(error) = recorder.publish(&event, &model).await {

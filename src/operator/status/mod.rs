@@ -21,7 +21,7 @@ use crate::api::model::ModelDeployment;
 use crate::api::status::{Figures, ModelStatus, PoolStatus};
 use crate::decide::divergence::Status;
 use crate::decide::phase::{Phase, Release, State, phase};
-use crate::stats::rounded;
+use crate::stats::{Seconds, rounded};
 
 impl Pass<'_> {
     pub async fn report(&mut self, wanted_pods: u32) -> kube::Result<()> {
@@ -31,23 +31,36 @@ impl Pass<'_> {
         if before == self.status {
             return Ok(());
         }
-        let budget = match () {
-            () if self.has_only_new_figures(&before) => {
-                Some((&self.operator.budgets[0], &mut self.memory.turns[0]))
-            }
-            () if self.is_small_step(&before) => Some((&self.operator.budgets[1], &mut self.memory.turns[1])),
-            () => None,
-        };
-        let at = budget.map_or(self.now, |(budget, turn)| budget.lock().write_at(turn, self.now));
-        if at > self.now {
+        if let Some(at) = self.later_turn(&before) {
             self.recheck(Some(at));
             return Ok(());
         }
         write(self.operator, &self.model.metadata, &self.status).await?;
-        events::publish(&self.operator.recorder, self.model, &before, &self.status);
+        let only_warns = before.served_revision.is_none() && self.operator.rush.lock().is_on(self.now);
+        events::publish(&self.operator.recorder, self.model, &before, &self.status, only_warns);
         self.memory.turns.iter_mut().for_each(|turn| turn.wrote(self.now));
         self.memory.status = Some(self.status.clone());
         Ok(())
+    }
+
+    /// `None` if the new status is to be written now.
+    fn later_turn(&mut self, before: &ModelStatus) -> Option<Seconds> {
+        let (is_figures, is_step) = (self.has_only_new_figures(before), self.is_small_step(before));
+        let ([for_figures, for_steps], Operator { budgets, rush, .. }) =
+            (&mut self.memory.turns, &**self.operator);
+        let is_partly_up = before.served_revision.is_none()
+            && self.status.phase == Phase::Ready
+            && self.status.ready_replicas < self.status.desired_replicas;
+        let at = if is_figures {
+            budgets[0].lock().write_at(for_figures, self.now)
+        } else if let Some(at) =
+            (is_step || is_partly_up).then(|| rush.lock().holds_until(for_steps, self.now))?
+        {
+            at
+        } else {
+            is_step.then(|| budgets[1].lock().write_at(for_steps, self.now))?
+        };
+        (at > self.now).then_some(at)
     }
 
     fn has_only_new_figures(&self, before: &ModelStatus) -> bool {
