@@ -12,6 +12,7 @@ import os
 import random
 import statistics
 import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -133,6 +134,19 @@ def simulate(ostler: str, flags: str, kept: Path | None) -> Result:
     return result
 
 
+def bracket(targets: list[float], run: Callable[[float], Result], replicas: float) -> list[Result]:
+    """From the middle of `targets` on, until two neighbours lie on either side of `replicas`; all if none is that cheap."""
+    middle = 3
+    found = {middle: run(targets[middle])}
+    for place in range(middle + 1, len(targets)):
+        if min(found.values()).replicas > replicas:
+            found[place] = run(targets[place])
+    for place in reversed(range(middle)):
+        if min(found.values()).replicas > replicas or found[min(found)].replicas <= replicas:
+            found[place] = run(targets[place])
+    return [found[place] for place in sorted(found)]
+
+
 def misses_within(results: list[Result], replicas: float) -> float:
     """The fewest that any setting has on that many replicas or fewer, counting those between two that were run.
 
@@ -191,29 +205,31 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="SCENARIO")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--admission", nargs="+", choices=ADMISSIONS, default=list(ADMISSIONS))
+    parser.add_argument("--bracket", action="store_true", help="run only a peer's settings near ostler's GPU time")
     options = parser.parse_args()
     out = options.out / f"week-{options.week}"
     (out / "kept").mkdir(parents=True, exist_ok=True)
     chosen = [one for one in scenarios(options.traces, out, options.week) if one.name in (options.only or [one.name])]
+
+    def compare(scenario: Scenario, admission: str) -> dict[tuple[str, str, str], list[Result]]:
+        flags = f"{scenario.flags} {ADMISSIONS[admission]} --policy"
+        ours = simulate(options.ostler, f"{flags} ostler", None)
+        found = {(scenario.name, admission, "ostler"): [ours]}
+        for peer in options.peers if scenario.has_peers else []:
+
+            def run(target: float, peer: str = peer) -> Result:
+                kept = out / "kept" / f"{scenario.name} {admission} {peer} {target}"
+                return simulate(options.ostler, f"{flags} {peer} --policy-target {target}", kept)
+
+            targets = settings(peer, scenario)
+            shipped = [run(targets[0])] if peer == "llm-d" and scenario.is_large else []
+            swept = bracket(targets, run, ours.replicas) if options.bracket else list(map(run, targets))
+            found[scenario.name, admission, peer] = list(dict.fromkeys(shipped + swept))
+        return found
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = {}
-        for scenario in chosen:
-            for admission in options.admission:
-                flags = f"{scenario.flags} {ADMISSIONS[admission]} --policy"
-                runs[scenario.name, admission, "ostler"] = [
-                    pool.submit(simulate, options.ostler, f"{flags} ostler", None)
-                ]
-                for peer in options.peers if scenario.has_peers else []:
-                    runs[scenario.name, admission, peer] = [
-                        pool.submit(
-                            simulate,
-                            options.ostler,
-                            f"{flags} {peer} --policy-target {target}",
-                            out / "kept" / f"{scenario.name} {admission} {peer} {target}",
-                        )
-                        for target in settings(peer, scenario)
-                    ]
-        results = {key: [run.result() for run in of] for key, of in runs.items()}
+        runs = [pool.submit(compare, scenario, admission) for scenario in chosen for admission in options.admission]
+        results = {key: of for run in runs for key, of in run.result().items()}
     report(chosen, options.peers, results)
     charts: dict[str, dict[str, list[Result]]] = {}
     for (name, admission, policy), of in results.items():

@@ -87,8 +87,12 @@ impl Average {
         self.weight
     }
 
+    pub fn age(&self, now: Seconds) -> Seconds {
+        now - self.at
+    }
+
     pub fn is_fresh(&self, now: Seconds) -> bool {
-        now - self.at < Self::SPAN
+        self.age(now) < Self::SPAN
     }
 }
 

@@ -29,6 +29,8 @@ use crate::stats::{Id, Seconds};
 const MOST_OBSERVATIONS: usize = 16;
 /// What a slot is taken to yield until that has been measured.
 const USUAL_TOKENS_PER_SECOND: f64 = 100.0;
+/// A request that has queued for this share of its target is taken to be late.
+const QUEUED_SHARE: f64 = 0.7;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QueueLimits {
@@ -42,9 +44,9 @@ pub struct QueueLimits {
 }
 
 impl QueueLimits {
-    /// Half of a target is left for the engine, and half of `max_wait` for the late to get their turn.
+    /// The rest of a target is left for the engine, and half of `max_wait` for the late to get their turn.
     pub fn yielding(targets: Targets, max_wait: Seconds) -> Option<(Seconds, Seconds)> {
-        targets.ttft.or(targets.latency).map(|target| (target / 2.0, max_wait / 2.0))
+        targets.ttft.or(targets.latency).map(|target| (QUEUED_SHARE * target, max_wait / 2.0))
     }
 }
 

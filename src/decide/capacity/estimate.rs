@@ -8,12 +8,10 @@ use crate::stats::{Seconds, rounded, significant};
 /// The default target, as a multiple of the mean prompt's time alone on a replica.
 const DEFAULT_TTFT: f64 = 10.0;
 const LEAST_DEFAULT_TTFT: Seconds = 0.5;
-/// A replica that takes this many times as long as the others gets limits of its own.
-const SLOW: f64 = 1.2;
 /// Fixed clients' mean answer is to take this share of the time that the targets allow.
 const CLIENTS_SHARE: f64 = 0.75;
 /// The share of what a short answer could make up for that a request may fall behind.
-const GRACE: f64 = 0.25;
+const GRACE: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate<'a> {
@@ -78,11 +76,15 @@ impl<'a> Estimate<'a> {
 
     /// The seconds of a replica that `requests` with `prompt_tokens` between them use up.
     pub fn work(&self, requests: f64, prompt_tokens: f64) -> Seconds {
-        requests * self.timing.work(Mix { prompt: prompt_tokens / requests.max(1.0), ..self.mix }, self.slots)
+        requests * self.work_of(Mix { prompt: prompt_tokens / requests.max(1.0), ..self.mix }, self.slots)
+    }
+
+    fn work_of(&self, mix: Mix, batch: u32) -> Seconds {
+        self.timing.work(mix, batch) / (1.0 - self.learner.paces.lost)
     }
 
     pub fn mean_work(&self) -> Seconds {
-        self.timing.work(self.mix, self.slots)
+        self.work_of(self.mix, self.slots)
     }
 
     pub(super) fn limits(&self) -> Limits {
@@ -101,7 +103,7 @@ impl<'a> Estimate<'a> {
 
     /// Past this load the queue grows.
     pub fn most_load(&self) -> f64 {
-        self.mean_work() / self.timing.work(self.mix, self.batch)
+        self.mean_work() / self.work_of(self.mix, self.batch)
     }
 
     /// The share of requests that would miss on `replicas`, with `demand` replicas' worth of work arriving.
@@ -145,12 +147,11 @@ impl<'a> Estimate<'a> {
 
     pub fn capacity(&self, replicas: u32, headroom: f64) -> Capacity {
         let (learner, targets) = (self.learner, self.targets());
-        let slow = learner.paces.iter().filter(|(_, pace)| pace.value() > SLOW.ln() && pace.weight() >= 8.0);
         let admission = self.kept_token_time().map(|token_time| TargetAdmission {
             batch_limit: self.batch,
             token_time: significant(token_time),
             grace: significant(GRACE * learner.short_answer * (token_time - self.timing.per_output_token)),
-            slow_replicas: slow.map(|(id, pace)| (id.to_string(), significant(pace.value().exp()))).collect(),
+            slow_replicas: learner.paces.slow_replicas(),
         });
         Capacity {
             requests_per_second: significant(self.requests_per_second(replicas)),

@@ -5,10 +5,9 @@ mod estimate;
 mod fit;
 mod lengths;
 mod loads;
+mod paces;
 mod published;
 mod timing;
-
-use std::collections::BTreeMap;
 
 use self::curve::{MissCurve, Strains};
 pub use self::estimate::Estimate;
@@ -16,17 +15,20 @@ pub use self::fit::TimingFit;
 use self::lengths::Lengths;
 use self::loads::Loads;
 pub use self::loads::Period;
+use self::paces::Paces;
 pub use self::published::{Capacity, TargetAdmission};
 pub use self::timing::{Mix, Timing};
+use crate::stats::Seconds;
 use crate::stats::load::Observation;
 use crate::stats::mean::Average;
 use crate::stats::targets::Targets;
-use crate::stats::{Id, Seconds};
 
 /// The default target, as a multiple of a token's time alone on a replica.
 const DEFAULT_TPOT: f64 = 3.5;
 /// A target must leave this much over a request's time alone, or no replica count would meet it.
 const MEETABLE: f64 = 1.1;
+/// A prompt that alone takes this share of the target is long.
+const LONG_PROMPT: f64 = 0.5;
 /// The share of the allowed misses that is planned for. The rest is for what nothing foretells.
 const PLANNED: f64 = 0.5;
 const ASSUMED_SAFE_LOAD: f64 = 0.7;
@@ -87,8 +89,7 @@ pub struct Learner {
     short_answer: f64,
     /// How long the quickest first and later tokens take, over their fitted times alone.
     quickest: [f64; 2],
-    /// The logarithm of each replica's pace.
-    paces: BTreeMap<Id, Average>,
+    paces: Paces,
     targets: Targets,
 }
 
@@ -107,7 +108,7 @@ impl Learner {
             full_batches: (0, 0),
             short_answer: 4.0,
             quickest: [1.0; 2],
-            paces: BTreeMap::new(),
+            paces: Paces::default(),
             targets: goal.targets,
         };
         let Some(known) = remembered.filter(|known| known.safe_load > 0.0) else { return learner };
@@ -134,7 +135,7 @@ impl Learner {
 
     /// The engine has changed, or is about to.
     pub fn doubt(&mut self) {
-        self.paces.clear();
+        self.paces = Paces::default();
         self.curve.doubt();
         // Their loads were worked out with timings that no longer held.
         self.strains = Default::default();
@@ -162,15 +163,17 @@ impl Learner {
                 let load = self.loads.since(now - seen.took - seen.waited);
                 self.judge(seen, timing, targets, load, now);
                 self.tune_aim(seen, timing, goal, batch, processing);
-                let pace = timing.pace(seen).clamp(0.3, 3.0).ln();
-                self.paces.entry(seen.replica.clone()).or_default().record(pace, 30.0, now);
+                self.paces.record(&seen.replica, timing.pace(seen), now);
             }
             let is_short = (seen.output as f64) < self.short_answer;
             self.short_answer = (self.short_answer * (1.0 + 0.1 * (SHORT - f64::from(is_short)))).max(1.0);
             self.lengths.ended(seen, now);
-            if self.fit.observe(seen, self.lengths.mix(), now) {
+            if !self.paces.is_straggler(&seen.replica) && self.fit.observe(seen, self.lengths.mix(), now) {
                 self.doubt();
             }
+        }
+        if !all.is_empty() {
+            self.paces.compare(now);
         }
         let (mix, (strains, loads, outputs)) = (self.lengths.mix(), &mut self.strains);
         let is_due = strains.len() >= CURVE_REQUESTS && now - self.strains_since >= CURVE_EVERY;
@@ -183,7 +186,6 @@ impl Learner {
             }
             strains.clear();
             self.strains_since = now;
-            self.paces.retain(|_, pace| pace.is_fresh(now));
         }
     }
 
@@ -217,7 +219,11 @@ impl Learner {
             let quickest = &mut self.quickest[place];
             *quickest =
                 (*quickest * (1.0 + 0.1 * (QUICK - f64::from(time < alone * *quickest)))).clamp(0.2, 1.0);
-            let alone = (alone * *quickest).min(time);
+            // The fit is a straight line, and a prompt that takes much of its target may well take longer than that.
+            let is_long = place == 0 && seen.first_token.is_some() && alone > LONG_PROMPT * target;
+            let at_least =
+                if is_long { time - seen.waited - timing.per_prompt_token * seen.ahead as f64 } else { 0.0 };
+            let alone = (alone * *quickest).max(at_least).min(time);
             if target < alone * MEETABLE {
                 (target, is_unmeetable) = (alone * DEFAULT_TPOT, time > target);
             }

@@ -115,8 +115,8 @@ impl Outlook {
             let alike = nearness(apart * apart) * nearness((moment.growth - growth) / ALIKE_GROWTH);
             classes[class(rise)] += moment.span.min(AGE) * alike / (1.0 + (now - moment.at) / AGE);
         }
-        // One surge is no pattern, so the largest is left out.
-        let mut left_out = horizon;
+        // A surge weighs one horizon. One that has not come again by half that weight, at `AGE`, is no pattern.
+        let mut left_out = horizon / 2.0;
         for weight in classes.iter_mut().rev() {
             let cut = weight.min(left_out);
             (*weight, left_out) = (*weight - cut, left_out - cut);

@@ -29,6 +29,9 @@ const MOST_MARGIN: f64 = 0.12;
 const EXPLORING: f64 = 1.3;
 /// While the count rests on open requests alone, it is at most this many times the replicas that serve.
 const MOST_GROWTH: u32 = 3;
+/// Until it has watched the traffic for this many horizons, or this long, the outlook knows nothing of what may follow.
+const WATCHED_HORIZONS: f64 = 2.0;
+const LONGEST_WATCH: Seconds = 600.0;
 const REGRET_WITHIN: Seconds = 3600.0;
 const MARGIN_HALF_LIFE: Seconds = 2.0 * 3600.0;
 
@@ -111,6 +114,7 @@ pub struct Scaler {
     kept: VecDeque<(Seconds, u32, Why)>,
     /// Too little is known to give up a replica before this.
     holds_until: Seconds,
+    began: Seconds,
     margin: f64,
     /// When a replica was last given up, and at what demand.
     shrank: (Seconds, f64),
@@ -129,6 +133,7 @@ impl Scaler {
             wish: None,
             kept: VecDeque::new(),
             holds_until: now + 3.0 * SETTLE,
+            began: now,
             margin: LEAST_MARGIN,
             shrank: (f64::NEG_INFINITY, 0.0),
             headroom: remembered.map_or(0.0, |known| known.headroom),
@@ -293,7 +298,8 @@ impl Scaler {
         self.kept.retain(|(at, count, _)| *count > wish.kept && now - at < SETTLE);
         self.kept.push_back((now, wish.kept, wish.why));
         let (_, kept, why) = self.kept[0];
-        if kept < self.replicas && now >= self.holds_until {
+        let has_watched = now - self.began >= (WATCHED_HORIZONS * Meter::horizon(seen)).min(LONGEST_WATCH);
+        if kept < self.replicas && now >= self.holds_until && has_watched {
             (kept, why)
         } else {
             (self.replicas.max(wish.wanted), wish.why)
