@@ -31,12 +31,6 @@ impl Rush {
     pub fn is_on(&self, now: Seconds) -> bool {
         self.passes >= RUSHING_PASSES || now < self.until
     }
-
-    /// When to ask again, if the write is to wait.
-    pub fn holds_until(&self, turn: &mut Turn, now: Seconds) -> Option<Seconds> {
-        let is_held = self.is_on(now) && now < *turn.held_since.get_or_insert(now) + LONGEST_HOLD;
-        is_held.then_some(now + ASK_AGAIN)
-    }
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +47,11 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// During a rush: when to ask again, unless the write has waited long enough.
+    pub fn hold(&mut self, now: Seconds) -> Option<Seconds> {
+        (now < *self.held_since.get_or_insert(now) + LONGEST_HOLD).then_some(now + ASK_AGAIN)
+    }
+
     pub fn wrote(&mut self, now: Seconds) {
         *self = Self { last_write: now, ..Self::default() };
     }
@@ -77,17 +76,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rush_holds_writes_until_it_ends_or_for_a_minute() {
-        let (mut rush, [mut early, mut late]) = (Rush::default(), [(); 2].map(|()| Turn::default()));
+    fn a_rush_lasts_while_many_passes_wait_and_a_second_more() {
+        let mut rush = Rush::default();
         (1..RUSHING_PASSES).for_each(|_| rush.pass_begins());
-        assert_eq!(rush.holds_until(&mut early, 0.0), None);
+        assert!(!rush.is_on(0.0));
         rush.pass_begins();
-        assert_eq!(
-            [1.0, 60.0, 61.0].map(|now| rush.holds_until(&mut early, now)),
-            [Some(6.0), Some(65.0), None]
-        );
+        assert!(rush.is_on(1.0));
         rush.pass_ends(70.0);
-        assert_eq!([70.5, 71.0].map(|now| rush.holds_until(&mut late, now)), [Some(75.5), None]);
+        assert_eq!([70.5, 71.0].map(|now| rush.is_on(now)), [true, false]);
+    }
+
+    #[test]
+    fn each_write_is_held_for_a_minute_at_most() {
+        let mut turn = Turn::default();
+        assert_eq!([1.0, 60.0, 61.0].map(|now| turn.hold(now)), [Some(6.0), Some(65.0), None]);
+        turn.wrote(61.0);
+        assert_eq!(turn.hold(62.0), Some(67.0));
     }
 
     #[test]

@@ -127,9 +127,14 @@ impl Health {
 
     /// Of a replica in a fleet of `pods`. `phase`, from 0 to 1, keeps a new leader from probing them all at once.
     pub fn next_probe_among(&self, pods: usize, in_flight: u32, phase: f64) -> Seconds {
+        let stretch = self.stretch(pods, in_flight) * self.last_probed.map_or(phase, |_| 1.0);
+        self.next_probe() + stretch * self.timing.interval
+    }
+
+    /// By how many times its usual pauses those of a replica that rests are longer.
+    pub fn stretch(&self, pods: usize, in_flight: u32) -> f64 {
         let rests = self.condition() == Condition::Well && in_flight == 0;
-        let stretch = if rests { (pods as f64 / PODS_AT_FULL_RATE - 1.0).max(0.0) } else { 0.0 };
-        self.next_probe() + stretch * self.timing.interval * self.last_probed.map_or(phase, |_| 1.0)
+        if rests { (pods as f64 / PODS_AT_FULL_RATE - 1.0).max(0.0) } else { 0.0 }
     }
 
     fn next_probe(&self) -> Seconds {

@@ -77,7 +77,8 @@ impl Monitor {
                 return;
             }
             // On the same beat as the others, so that one wake-up serves all.
-            let next_look = self.look_every() - now % self.look_every();
+            let beat = self.look_every() * (1.0 + self.health.stretch(pods, activity.in_flight).floor());
+            let next_look = beat - now % beat;
             sleep(clock::span(wait.min(next_look))).await;
         }
     }

@@ -118,7 +118,8 @@ async fn a_tenant_gets_no_privileged_pod_and_its_engines_a_network_policy() {
     let engines = json!({"matchExpressions": [{"key": "ostler.dev/model", "operator": "Exists"}]});
     let ostler = json!({"namespaceSelector": named("ostler"), "podSelector": {"matchLabels": {"app.kubernetes.io/name": "ostler"}}});
     let scrapes = json!({"from": [{"namespaceSelector": named("monitoring")}], "ports": [{"port": "http", "protocol": "TCP"}]});
-    let want = json!({"podSelector": engines, "policyTypes": ["Ingress"], "ingress": [{"from": [ostler]}, scrapes]});
+    let want =
+        json!({"podSelector": engines, "policyTypes": ["Ingress"], "ingress": [{"from": [ostler]}, scrapes]});
     assert_eq!(policies[0]["spec"], want);
     model.patch(json!({"replicas": 0})).await;
     for change in [r#"patch --type=merge -p {"spec":{"ingress":[{}]}}"#, "delete"] {

@@ -45,22 +45,29 @@ impl Pass<'_> {
 
     /// `None` if the new status is to be written now.
     fn later_turn(&mut self, before: &ModelStatus) -> Option<Seconds> {
+        let is_rushed = self.is_coming_up(before) && self.operator.rush.lock().is_on(self.now);
         let (is_figures, is_step) = (self.has_only_new_figures(before), self.is_small_step(before));
-        let ([for_figures, for_steps], Operator { budgets, rush, .. }) =
-            (&mut self.memory.turns, &**self.operator);
-        let is_partly_up = before.served_revision.is_none()
-            && self.status.phase == Phase::Ready
-            && self.status.ready_replicas < self.status.desired_replicas;
-        let at = if is_figures {
-            budgets[0].lock().write_at(for_figures, self.now)
-        } else if let Some(at) =
-            (is_step || is_partly_up).then(|| rush.lock().holds_until(for_steps, self.now))?
-        {
-            at
-        } else {
-            is_step.then(|| budgets[1].lock().write_at(for_steps, self.now))?
+        let ([for_figures, for_steps], budgets) = (&mut self.memory.turns, &self.operator.budgets);
+        let at = match () {
+            () if is_figures => budgets[0].lock().write_at(for_figures, self.now),
+            () if is_rushed && let Some(at) = for_steps.hold(self.now) => at,
+            () if is_rushed || is_step => budgets[1].lock().write_at(for_steps, self.now),
+            () => return None,
         };
         (at > self.now).then_some(at)
+    }
+
+    /// A first start that has had no trouble, and is not over.
+    fn is_coming_up(&self, before: &ModelStatus) -> bool {
+        let is_sound = |status: &ModelStatus| {
+            matches!(status.phase, Phase::Pending | Phase::Starting | Phase::Ready)
+                && status.condition("Degraded").is_none()
+                && status.backends.iter().all(|backend| backend.state >= State::Starting)
+        };
+        before.served_revision.is_none()
+            && self.status.ready_replicas < self.status.desired_replicas
+            && is_sound(before)
+            && is_sound(&self.status)
     }
 
     fn has_only_new_figures(&self, before: &ModelStatus) -> bool {
