@@ -134,16 +134,18 @@ def simulate(ostler: str, flags: str, kept: Path | None) -> Result:
     return result
 
 
-def bracket(targets: list[float], run: Callable[[float], Result], replicas: float) -> list[Result]:
-    """From the middle of `targets` on, until two neighbours lie on either side of `replicas`; all if none is that cheap."""
+def bracket(targets: list[float], run: Callable[[float], Result], replicas: float, most: float) -> list[Result]:
+    """From the middle of `targets` on, until one costs `replicas` or less and one more than `most`, or none is left."""
     middle = 3
     found = {middle: run(targets[middle])}
     for place in range(middle + 1, len(targets)):
         if min(found.values()).replicas > replicas:
             found[place] = run(targets[place])
     for place in reversed(range(middle)):
-        if min(found.values()).replicas > replicas or found[min(found)].replicas <= replicas:
-            found[place] = run(targets[place])
+        # A setting that is too loose can cost more than a tighter one.
+        if found[place + 1].replicas > most and found[place + 1] != min(found.values()):
+            break
+        found[place] = run(targets[place])
     return [found[place] for place in sorted(found)]
 
 
@@ -213,7 +215,9 @@ def main() -> None:
 
     def compare(scenario: Scenario, admission: str) -> dict[tuple[str, str, str], list[Result]]:
         flags = f"{scenario.flags} {ADMISSIONS[admission]} --policy"
-        ours = simulate(options.ostler, f"{flags} ostler", None)
+        ours = own_runs[scenario.name, admission].result()
+        # The whole system's gain compares these peers with ostler's other run too.
+        most = max(ours.replicas, own_runs[scenario.name, options.admission[0]].result().replicas)
         found = {(scenario.name, admission, "ostler"): [ours]}
         for peer in options.peers if scenario.has_peers else []:
 
@@ -223,11 +227,17 @@ def main() -> None:
 
             targets = settings(peer, scenario)
             shipped = [run(targets[0])] if peer == "llm-d" and scenario.is_large else []
-            swept = bracket(targets, run, ours.replicas) if options.bracket else list(map(run, targets))
+            swept = bracket(targets, run, ours.replicas, most) if options.bracket else list(map(run, targets))
             found[scenario.name, admission, peer] = list(dict.fromkeys(shipped + swept))
         return found
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
+        own_runs = {
+            (one.name, admission): pool.submit(simulate, options.ostler, f"{one.flags} {flag} --policy ostler", None)
+            for one in chosen
+            for admission, flag in ADMISSIONS.items()
+            if admission in options.admission
+        }
         runs = [pool.submit(compare, scenario, admission) for scenario in chosen for admission in options.admission]
         results = {key: of for run in runs for key, of in run.result().items()}
     report(chosen, options.peers, results)

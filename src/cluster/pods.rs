@@ -52,12 +52,6 @@ impl Pods {
         grouped.map(|pods| pods.values().cloned().collect()).collect()
     }
 
-    pub fn has_any_in(&self, namespace: &str) -> bool {
-        let index = self.0.lock();
-        let first = index.by_model.range((namespace.to_owned(), Id::default())..).next();
-        first.is_some_and(|((other, _), _)| other == namespace)
-    }
-
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<ReplicaPod>> {
         let index = self.0.lock();
         let from_here = index.by_model.range((namespace.to_owned(), Id::default())..);

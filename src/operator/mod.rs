@@ -88,7 +88,7 @@ pub struct Options {
     /// Look only at this namespace; repeat for more [default: all]
     #[arg(long = "watch-namespace", value_name = "NAME")]
     watch_namespaces: Vec<String>,
-    /// Give each model a NetworkPolicy, which also lets in these namespaces, for their Prometheus
+    /// Fence engines in by NetworkPolicies, which also let in these namespaces, for their Prometheus
     #[arg(long = "network-policy", value_name = "NAMESPACE", num_args = 0..)]
     monitoring_namespaces: Option<Vec<String>>,
     /// Give engines' pods the prometheus.io annotations

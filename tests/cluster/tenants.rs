@@ -129,7 +129,7 @@ async fn a_tenant_gets_no_privileged_pod_and_its_engines_a_network_policy() {
 
     let split = Model::mock("fenced/split", "replicas: 0, prefill: {}").await;
     let own = json!({"matchLabels": {"ostler.dev/model": "split"}});
-    let meeting = json!({"podSelector": own, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own}]}]});
+    let meeting = json!({"podSelector": own, "policyTypes": ["Ingress"], "ingress": [{"from": [ostler, {"podSelector": own}]}]});
     let both = eventually!(20, all = list(path).await, all.len() == 2);
     assert_eq!([&both[0]["spec"], &both[1]["spec"]], [&want, &meeting]);
     // The namespace's policy outlasts the model for which it was made, but not the last one.

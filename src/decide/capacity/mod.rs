@@ -220,9 +220,9 @@ impl Learner {
             *quickest =
                 (*quickest * (1.0 + 0.1 * (QUICK - f64::from(time < alone * *quickest)))).clamp(0.2, 1.0);
             // The fit is a straight line, and a prompt that takes much of its target may well take longer than that.
-            let is_long = place == 0 && seen.first_token.is_some() && alone > LONG_PROMPT * target;
-            let at_least =
-                if is_long { time - seen.waited - timing.per_prompt_token * seen.ahead as f64 } else { 0.0 };
+            let is_long =
+                place == 0 && alone > LONG_PROMPT * target && !self.paces.is_straggler(&seen.replica);
+            let at_least = if is_long { timing.least_first_token_alone(seen) } else { 0.0 };
             let alone = (alone * *quickest).max(at_least).min(time);
             if target < alone * MEETABLE {
                 (target, is_unmeetable) = (alone * DEFAULT_TPOT, time > target);

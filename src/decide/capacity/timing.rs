@@ -75,6 +75,14 @@ impl Timing {
         self.per_request + self.per_prompt_token * prompt
     }
 
+    /// What a stream's first token took, less all that the others on its replica can have added.
+    pub fn least_first_token_alone(self, seen: &Observation) -> Seconds {
+        let crowding =
+            seen.neighbours * self.per_output_token_and_neighbour / self.per_output_token.max(1e-9);
+        seen.first_token
+            .map_or(0.0, |first| (first - self.per_prompt_token * seen.ahead as f64) / (1.0 + crowding))
+    }
+
     pub fn alone(self, mix: Mix) -> Seconds {
         (self.first_token_alone(mix.prompt) + self.per_output_token * (mix.output - 1.0).max(0.0)).max(1e-4)
     }

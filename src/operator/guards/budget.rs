@@ -53,8 +53,8 @@ impl Pass<'_> {
         let least =
             disruption::min_available(wanted, &self.all_exposed(), self.model.rollout_strategy(), overdue);
         // Until a replica has served there is nothing to guard, and each pod's change would rewrite the budget's status.
-        let has_served = self.memory.status.as_ref().is_some_and(|written| written.served_revision.is_some());
-        let is_needed = least > 0 && has_served || budgets.lock().contains_key(&self.as_holder());
+        let is_needed = least > 0 && self.status.served_revision.is_some()
+            || budgets.lock().contains_key(&self.as_holder());
         let budget = json!({"selector": self.own_pods(), "minAvailable": least, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
         self.keep::<PodDisruptionBudget>(budgets, self.as_holder(), is_needed.then_some(budget)).await
     }

@@ -1,7 +1,8 @@
 //! Who may connect to engines. One policy fences in all of a namespace's, and a big model's own lets its pods meet.
 
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use kube::runtime::reflector::Store;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -24,11 +25,11 @@ impl Pass<'_> {
     pub async fn keep_network_policies(&self, revision: &Revision) -> kube::Result<()> {
         let (monitoring, index) =
             (self.operator.options.monitoring_namespaces.as_ref(), &self.operator.guards.policies);
+        let ostler = json!({
+            "namespaceSelector": namespaces(&[self.operator.client.default_namespace().into()]),
+            "podSelector": {"matchLabels": {"app.kubernetes.io/name": "ostler"}},
+        });
         let fence = monitoring.map(|monitoring| {
-            let ostler = json!({
-                "namespaceSelector": namespaces(&[self.operator.client.default_namespace().into()]),
-                "podSelector": {"matchLabels": {"app.kubernetes.io/name": "ostler"}},
-            });
             let scrapes = json!({"from": [{"namespaceSelector": namespaces(monitoring)}], "ports": [{"port": ENGINE_PORT_NAME}]});
             let mut rules = vec![json!({"from": [ostler]})];
             rules.extend((!monitoring.is_empty()).then_some(scrapes));
@@ -38,8 +39,10 @@ impl Pass<'_> {
         self.keep::<NetworkPolicy>(index, namespace, fence).await?;
         // It stays once it is there, since another revision may have parts.
         let has_parts = revision.has_parts || index.lock().contains_key(&self.as_holder());
-        let own = (has_parts && monitoring.is_some())
-            .then(|| policy(self.own_pods(), vec![json!({"from": [{"podSelector": self.own_pods()}]})]));
+        // It names ostler too, or it would cut the model off whenever it stood alone.
+        let own = (has_parts && monitoring.is_some()).then(|| {
+            policy(self.own_pods(), vec![json!({"from": [ostler, {"podSelector": self.own_pods()}]})])
+        });
         self.keep::<NetworkPolicy>(index, self.as_holder(), own).await
     }
 }
@@ -50,12 +53,21 @@ pub async fn remove_unused_fences(operator: &Operator, models: &Store<Stored>) {
     for holder in holders {
         let Holder::Namespace(namespace) = holder else { continue };
         let is_there = |model: &Stored| model.meta().namespace.as_ref() == Some(&namespace);
-        if operator.pods.has_any_in(&namespace) || models.find(is_there).is_some() {
-            continue;
-        }
-        let api = Api::<NetworkPolicy>::namespaced(operator.client.clone(), &namespace);
-        if let Err(error) = writes::unless_gone(api.delete(SHARED_NAME, &DeleteParams::default()).await) {
+        if models.find(is_there).is_none()
+            && let Err(error) = remove_unless_used(operator, &namespace).await
+        {
             tracing::warn!(namespace, "deleting its NetworkPolicy: {error}");
         }
     }
+}
+
+/// The operator's own list lacks the pods that a deleted model has orphaned.
+async fn remove_unless_used(operator: &Operator, namespace: &str) -> kube::Result<()> {
+    let any = ListParams::default().labels(MODEL_LABEL).limit(1);
+    if Api::<Pod>::namespaced(operator.client.clone(), namespace).list_metadata(&any).await?.items.is_empty()
+    {
+        let api = Api::<NetworkPolicy>::namespaced(operator.client.clone(), namespace);
+        writes::unless_gone(api.delete(SHARED_NAME, &DeleteParams::default()).await)?;
+    }
+    Ok(())
 }

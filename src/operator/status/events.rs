@@ -12,15 +12,8 @@ use crate::decide::phase::State;
 const LONGEST_NOTE: usize = 1024;
 
 /// In the background, since an event is never worth waiting for.
-pub fn publish(
-    recorder: &Recorder,
-    model: &ModelDeployment,
-    before: &ModelStatus,
-    after: &ModelStatus,
-    only_warns: bool,
-) {
-    let (mut events, recorder, model) = (changes(before, after), recorder.clone(), model.object_ref(&()));
-    events.retain(|event| !only_warns || event.type_ == EventType::Warning || event.reason == "Scaled");
+pub fn publish(recorder: &Recorder, model: &ModelDeployment, events: Vec<Event>) {
+    let (recorder, model) = (recorder.clone(), model.object_ref(&()));
     tokio::spawn(async move {
         for event in events {
             if let Err(error) = recorder.publish(&event, &model).await {
@@ -42,7 +35,12 @@ fn event(is_warning: bool, reason: &str, note: &str) -> Event {
     }
 }
 
-fn changes(before: &ModelStatus, after: &ModelStatus) -> Vec<Event> {
+/// It tells of no trouble, and of no decision.
+pub fn is_routine(event: &Event) -> bool {
+    event.type_ == EventType::Normal && !["Scaled", "Advised"].contains(&&*event.reason)
+}
+
+pub fn changes(before: &ModelStatus, after: &ModelStatus) -> Vec<Event> {
     let mut events = Vec::new();
     for entry in after.scaling_history.iter().filter(|entry| !before.scaling_history.contains(entry)) {
         let reason =

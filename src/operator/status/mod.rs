@@ -36,8 +36,11 @@ impl Pass<'_> {
             return Ok(());
         }
         write(self.operator, &self.model.metadata, &self.status).await?;
-        let only_warns = before.served_revision.is_none() && self.operator.rush.lock().is_on(self.now);
-        events::publish(&self.operator.recorder, self.model, &before, &self.status, only_warns);
+        let mut news = events::changes(&before, &self.status);
+        if self.is_rushed_start(&before) {
+            news.retain(|event| !events::is_routine(event));
+        }
+        events::publish(&self.operator.recorder, self.model, news);
         self.memory.turns.iter_mut().for_each(|turn| turn.wrote(self.now));
         self.memory.status = Some(self.status.clone());
         Ok(())
@@ -45,7 +48,7 @@ impl Pass<'_> {
 
     /// `None` if the new status is to be written now.
     fn later_turn(&mut self, before: &ModelStatus) -> Option<Seconds> {
-        let is_rushed = self.is_coming_up(before) && self.operator.rush.lock().is_on(self.now);
+        let is_rushed = self.is_rushed_start(before) && self.goes_well(before);
         let (is_figures, is_step) = (self.has_only_new_figures(before), self.is_small_step(before));
         let ([for_figures, for_steps], budgets) = (&mut self.memory.turns, &self.operator.budgets);
         let at = match () {
@@ -57,17 +60,21 @@ impl Pass<'_> {
         (at > self.now).then_some(at)
     }
 
-    /// A first start that has had no trouble, and is not over.
-    fn is_coming_up(&self, before: &ModelStatus) -> bool {
+    fn is_rushed_start(&self, before: &ModelStatus) -> bool {
+        let is_first = before.served_revision.is_none() && self.model.spec.endpoints.is_none();
+        is_first && self.operator.rush.lock().is_on(self.now)
+    }
+
+    /// Of a start that is not over: it has had no trouble, and has decided nothing that a new leader must know.
+    fn goes_well(&self, before: &ModelStatus) -> bool {
         let is_sound = |status: &ModelStatus| {
             matches!(status.phase, Phase::Pending | Phase::Starting | Phase::Ready)
                 && status.condition("Degraded").is_none()
-                && status.backends.iter().all(|backend| backend.state >= State::Starting)
         };
-        before.served_revision.is_none()
-            && self.status.ready_replicas < self.status.desired_replicas
+        self.status.ready_replicas < self.status.desired_replicas
             && is_sound(before)
             && is_sound(&self.status)
+            && events::changes(before, &self.status).iter().all(events::is_routine)
     }
 
     fn has_only_new_figures(&self, before: &ModelStatus) -> bool {
