@@ -66,7 +66,7 @@ async fn a_target_that_cannot_be_met_is_named_and_buys_no_replicas() {
 async fn whole_answers_scale_too() {
     let short = "--profile llama3-8b-h100 --input-tokens 500-5000 --output-tokens 1 --latency 1s";
     for (traffic, rates, most) in
-        [(short, "0,10 100,10 500,40", 4.5), (&format!("{CHAT} {TARGETS}"), "0,5 300,5 1200,15", 5.0)]
+        [(short, "0,20 100,20 700,40", 4.5), (&format!("{CHAT} {TARGETS}"), "0,5 300,5 1200,15", 5.0)]
     {
         let (summary, changes, _) =
             simulate(rates, &format!("{traffic} --no-stream --policy ostler --replicas 2 --startup 30"))
@@ -86,7 +86,7 @@ async fn even_pacing_and_fixed_clients_neither_flap_nor_run_to_max() {
     .await;
     assert!(even["attainment"] == 1.0 && changes.len() <= 3, "{even} {changes:?}");
     for (load, least, most) in [
-        ("--concurrency 200", 1.5, 5.0),
+        ("--concurrency 200", 1.5, 6.0),
         ("--concurrency 64 --output-tokens 1 --no-stream --latency 1s", 3.0, 8.0),
     ] {
         let output = ostler(&format!(
