@@ -23,11 +23,13 @@ impl Seen<'_> {
     }
 }
 
+type ByLabel = Vec<(&'static str, Option<f64>)>;
+
 /// A gauge is NaN where it has no value.
 enum Value {
     One(fn(&Seen) -> Option<f64>),
     /// A label, and a value for each that it has.
-    By(&'static str, fn(&Seen) -> Vec<(&'static str, Option<f64>)>),
+    By(&'static str, fn(&Seen) -> ByLabel),
 }
 
 struct Gauge {
