@@ -1,5 +1,5 @@
-//! The gauges that follow from a model's spec and status. A model keeps only their values, since a series takes a
-//! hundred times the room, and a scrape makes the series of one gauge at a time.
+//! The gauges that follow from a model's spec and status. A model keeps only their values, since a series takes
+//! far more room, and a scrape makes the series of one gauge at a time.
 
 use std::sync::Arc;
 
