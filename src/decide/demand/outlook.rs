@@ -2,6 +2,8 @@
 //!
 //! Moments are alike in their demand and in how it had been growing. So a quiet spell is compared with other
 //! quiet spells and the bursts that ended them, and a morning's ramp says nothing about the afternoon.
+//!
+//! Where demand jumps about a usual level, a rise is likelier from a trough than from a peak. How much so is learnt too.
 
 use std::collections::VecDeque;
 
@@ -22,6 +24,10 @@ const AGE: Seconds = 1800.0;
 const ASSUMED_WEIGHT: Seconds = 120.0;
 /// It is assumed that this share of a steady growth goes on.
 const TREND_KEPT: f64 = 0.7;
+/// A change of this logarithm within one horizon is more than noise.
+const JUMP: f64 = 0.08;
+/// That a jump's size does not depend on where it starts is worth a jump or two, in seconds times squared logarithms.
+const ASSUMED_NO_PULL: f64 = 2.0;
 pub const ASSUMED_HEADROOM: f64 = 0.04;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +39,16 @@ struct Moment {
     size: f64,
     growth: f64,
     rise: Option<f64>,
+}
+
+impl Moment {
+    fn weight(&self, now: Seconds) -> f64 {
+        self.span.min(AGE) / (1.0 + (now - self.at) / AGE)
+    }
+
+    fn jump(&self) -> Option<f64> {
+        self.rise.filter(|rise| rise.abs() > JUMP)
+    }
 }
 
 /// Demands in replicas' worth of work, each with its chance.
@@ -102,10 +118,25 @@ impl Outlook {
         (4.0 * steady * horizon / window).clamp(-ALIKE_GROWTH / 2.0, 0.5)
     }
 
+    /// 0 if jumps are the same ratios wherever they start, and 1 if they end at the same levels: a regression's slope.
+    fn pull(&self, now: Seconds) -> f64 {
+        let jumps = self.moments.iter().filter_map(|one| Some((one.weight(now), one.size, one.jump()?)));
+        let (total, sizes) = jumps
+            .clone()
+            .fold((1e-9, 0.0), |(total, sizes), (weight, size, _)| (total + weight, sizes + weight * size));
+        let (mut spread, mut falls) = (ASSUMED_NO_PULL, 0.0);
+        for (weight, size, rise) in jumps {
+            let above = size - sizes / total;
+            spread += weight * above * above;
+            falls -= weight * above * rise;
+        }
+        (falls / spread).clamp(0.0, 1.0)
+    }
+
     /// None is below the present demand, which must be served meanwhile.
     pub fn chances(&self, demand: Demand, horizon: Seconds, now: Seconds) -> Chances {
         let size = demand.size();
-        let growth = self.growth(size, horizon, now);
+        let (growth, pull) = (self.growth(size, horizon, now), self.pull(now));
         let mut classes = [0.0; CLASSES];
         let class = |rise: f64| ((rise / CLASS.ln()).round().max(0.0) as usize).min(CLASSES - 1);
         let nearness = |apart: f64| (1.0 + apart * apart).powi(-2);
@@ -113,7 +144,8 @@ impl Outlook {
             let Some(rise) = moment.rise else { continue };
             let apart = (moment.size - size) / ALIKE_DEMAND;
             let alike = nearness(apart * apart) * nearness((moment.growth - growth) / ALIKE_GROWTH);
-            classes[class(rise)] += moment.span.min(AGE) * alike / (1.0 + (now - moment.at) / AGE);
+            let pulled = moment.jump().map_or(0.0, |_| pull * (moment.size - size));
+            classes[class(rise + pulled)] += moment.weight(now) * alike;
         }
         // A surge weighs one horizon. One that has not come again by half that weight, at `AGE`, is no pattern.
         let mut left_out = horizon / 2.0;

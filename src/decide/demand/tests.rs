@@ -46,6 +46,22 @@ fn the_outlook_follows_the_traffics_own_shape() {
 }
 
 #[test]
+fn jumps_about_a_usual_level_are_expected_from_a_trough_and_not_from_a_peak() {
+    let highest_after = |rates: &[f64]| {
+        let demand = |second: usize| Demand { rate: rates[second / 300], work: 1.0 };
+        let (mut outlook, end) = (Outlook::new(ASSUMED_HEADROOM), rates.len() * 300);
+        (0..end).for_each(|second| outlook.record(demand(second), 120.0, second as f64));
+        let chances = outlook.chances(demand(end - 1), 120.0, end as f64);
+        chances.iter().rfind(|(_, chance)| *chance > 0.01).unwrap().0
+    };
+    let about_ten = [10.0, 12.0, 8.0, 8.0, 12.0, 12.0, 10.0, 8.0, 10.0, 10.0].repeat(4);
+    let [trough, peak] = [7.0, 12.0].map(|last| highest_after(&[&about_ten[..], &[last]].concat()));
+    assert!(trough > 11.5 && peak < 13.5, "{trough} and {peak}");
+    let climbing: Vec<_> = (0..12).map(|step| 1.25_f64.powi(step)).collect();
+    assert!(highest_after(&climbing) > 1.2 * climbing[11]);
+}
+
+#[test]
 fn fixed_clients_are_told_from_arrivals() {
     type Open = fn(u32) -> u32;
     let cases: [(&str, Open, u64, u64, Option<u32>); 5] = [
