@@ -19,6 +19,8 @@ struct Index {
     by_id: HashMap<Id, Arc<ReplicaPod>>,
     /// By namespace and model id. An owner reference that points into another namespace thus finds nothing.
     by_model: BTreeMap<(String, Id), BTreeMap<String, Arc<ReplicaPod>>>,
+    /// By namespace, since each may have a watch of its own.
+    newest_versions: HashMap<String, u64>,
 }
 
 impl Pods {
@@ -36,6 +38,11 @@ impl Pods {
 
     pub fn count(&self) -> usize {
         self.0.lock().by_id.len()
+    }
+
+    /// How far the watch has come.
+    pub fn newest_version(&self, namespace: &str) -> u64 {
+        self.0.lock().newest_versions.get(namespace).copied().unwrap_or(0)
     }
 
     /// In the order of their names.
@@ -76,6 +83,8 @@ impl Index {
             }
         }
         if let Some(pod) = pod {
+            let newest = self.newest_versions.entry(pod.namespace.clone()).or_default();
+            *newest = pod.version.max(*newest);
             self.by_model.entry(model(&pod)).or_default().insert(pod.name.clone(), pod.clone());
             self.by_id.insert(id.clone(), pod);
         }

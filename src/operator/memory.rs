@@ -26,8 +26,9 @@ use crate::decide::share::Usage;
 use crate::decide::stages::StageScaler;
 use crate::stats::{Id, Seconds};
 
-/// A write that the watch has not shown by now is taken as overtaken.
+/// A write that the watch has not shown by now is taken as overtaken, or by the later time if the watch is behind it.
 const WATCH_DELAY: Seconds = 5.0;
+const LONGEST_WATCH_DELAY: Seconds = 30.0;
 
 pub type Wakes = mpsc::UnboundedReceiver<ObjectRef<Stored>>;
 
@@ -97,7 +98,7 @@ struct Unseen {
     name: String,
     version: u64,
     is_creation: bool,
-    until: Seconds,
+    at: Seconds,
 }
 
 impl Memory {
@@ -106,14 +107,15 @@ impl Memory {
     }
 
     pub fn expect(&mut self, name: &str, version: u64, is_creation: bool, now: Seconds) {
-        self.unseen.push(Unseen { name: name.into(), version, is_creation, until: now + WATCH_DELAY });
+        self.unseen.push(Unseen { name: name.into(), version, is_creation, at: now });
     }
 
     /// Planning on a view without our own writes would repeat them, or retire a second replica.
-    pub fn sees_own_writes(&mut self, pods: &[Arc<ReplicaPod>], now: Seconds) -> bool {
+    pub fn sees_own_writes(&mut self, pods: &[Arc<ReplicaPod>], watched_version: u64, now: Seconds) -> bool {
         self.unseen.retain(|write| {
             let pod = pods.iter().find(|pod| pod.name == write.name);
-            now < write.until && pod.map_or(write.is_creation, |pod| pod.version < write.version)
+            let patience = if watched_version < write.version { LONGEST_WATCH_DELAY } else { WATCH_DELAY };
+            now - write.at < patience && pod.map_or(write.is_creation, |pod| pod.version < write.version)
         });
         self.unseen.is_empty()
     }
@@ -162,19 +164,11 @@ impl Memories {
         }
     }
 
-    pub fn wake_namespace(&self, namespace: &str) {
-        let entries = self.all().into_iter();
-        entries
-            .filter(|entry| entry.reference.namespace.as_deref() == Some(namespace))
-            .for_each(|entry| self.wake(&entry.id));
-    }
-
-    pub fn wake_all(&self) {
-        self.ids().iter().for_each(|model| self.wake(model));
-    }
-
-    pub fn ids(&self) -> Vec<Id> {
-        self.entries.lock().keys().cloned().collect()
+    /// Those of one namespace, or all.
+    pub fn wake_all(&self, namespace: Option<&str>) {
+        let is_meant =
+            |entry: &&Arc<Entry>| namespace.is_none() || entry.reference.namespace.as_deref() == namespace;
+        self.all().iter().filter(is_meant).for_each(|entry| self.wake(&entry.id));
     }
 
     pub fn forget_deleted(&self, store: &Store<Stored>) -> Vec<Id> {
@@ -189,5 +183,20 @@ impl Memories {
 
     pub fn all(&self) -> Vec<Arc<Entry>> {
         self.entries.lock().values().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_pod_is_awaited_longer_while_the_watch_is_behind() {
+        let goes_on = |(watched_version, now)| {
+            let mut memory = Memory::default();
+            memory.expect("new", 7, true, 0.0);
+            memory.sees_own_writes(&[], watched_version, now)
+        };
+        assert_eq!([(7, 1.0), (7, 6.0), (6, 6.0), (6, 31.0)].map(goes_on), [false, true, false, true]);
     }
 }

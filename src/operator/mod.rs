@@ -177,7 +177,7 @@ async fn control(operator: Arc<Operator>, wakes: memory::Wakes) {
     let [on_pod, on_pull, on_node, on_news] = [(); 4].map(|()| operator.clone());
     let on_node = move |is_cordon: bool| {
         on_node.sharing.look_again();
-        is_cordon.then(|| on_node.memories.wake_all());
+        is_cordon.then(|| on_node.memories.wake_all(None));
     };
     let hear = move |gateway: &_, news| on_news.traffic.hear(gateway, news, &on_news.memories);
     let ((store, edits), ..) = tokio::join!(

@@ -61,9 +61,10 @@ async fn pass(stored: &Stored, operator: &Arc<Operator>) -> kube::Result<Action>
                 .map(|()| Action::await_change());
         }
     };
-    let (pods, now) =
-        (operator.pods.of_model(&model.namespace().unwrap_or_default(), &entry.id), clock::now());
-    if !memory.sees_own_writes(&pods, now) {
+    let (namespace, now) = (model.namespace().unwrap_or_default(), clock::now());
+    let watched_version = operator.pods.newest_version(&namespace);
+    let pods = operator.pods.of_model(&namespace, &entry.id);
+    if !memory.sees_own_writes(&pods, watched_version, now) {
         return Ok(Action::requeue(Duration::from_millis(500)));
     }
 

@@ -77,7 +77,7 @@ impl Traffic {
             }
         }
         if affects_all {
-            fleet.changed.extend(memories.ids());
+            fleet.changed.extend(memories.all().iter().map(|entry| entry.id.clone()));
         }
     }
 

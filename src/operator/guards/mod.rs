@@ -66,7 +66,7 @@ impl Holder {
     fn wake(&self, memories: &Memories) {
         match self {
             Self::Model(model) => memories.wake(model),
-            Self::Namespace(namespace) => memories.wake_namespace(namespace),
+            Self::Namespace(namespace) => memories.wake_all(Some(namespace)),
         }
     }
 }
