@@ -128,7 +128,9 @@ impl Health {
     /// Of a replica in a fleet of `pods`. `phase`, from 0 to 1, keeps a new leader from probing them all at once.
     pub fn next_probe_among(&self, pods: usize, in_flight: u32, phase: f64) -> Seconds {
         let stretch = self.stretch(pods, in_flight) * self.last_probed.map_or(phase, |_| 1.0);
-        self.next_probe() + stretch * self.timing.interval
+        let at = self.next_probe() + stretch * self.timing.interval;
+        // Together, since waking for each probe costs more than the probe.
+        if stretch > 0.0 { at.ceil() } else { at }
     }
 
     /// By how many times its usual pauses those of a replica that rests are longer.
@@ -224,7 +226,10 @@ mod tests {
         health.record(Wrong, 9.0, 10.0);
         assert_eq!(health.next_probe_among(3000, 0, 1.0), 11.0);
         let adopted = Health::new(health.timing, true, 0.0);
-        assert_eq!([0.0, 0.5].map(|phase| adopted.next_probe_among(3000, 0, phase)), [10.0, 35.0]);
+        assert_eq!(
+            [0.0, 0.49, 0.5].map(|phase| adopted.next_probe_among(3000, 0, phase)),
+            [10.0, 35.0, 35.0]
+        );
     }
 
     #[test]
