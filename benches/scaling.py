@@ -161,6 +161,10 @@ def misses_within(results: list[Result], replicas: float) -> float:
     return math.exp(min(found, default=logs[0][1]))
 
 
+def beats(one: Result, other: Result) -> bool:
+    return one.replicas < other.replicas and max(one.misses, FEWEST_MISSES) < other.misses
+
+
 def report(chosen: list[Scenario], peers: list[str], results: dict[tuple[str, str, str], list[Result]]) -> None:
     for admission in sorted({key[1] for key in results}, reverse=True):
         print(
@@ -181,6 +185,12 @@ def report(chosen: list[Scenario], peers: list[str], results: dict[tuple[str, st
             "| geometric mean | | |",
             *(f"{statistics.geometric_mean(of):.1f} |" if of else "- |" for of in ratios.values()),
         )
+        ahead = {
+            f"{policy} on {name}"
+            for (name, mode, policy), theirs in results.items()
+            if mode == admission and any(beats(one, results[name, mode, "ostler"][0]) for one in theirs)
+        }
+        print("\nBetter on both counts:", ", ".join(sorted(ahead)) or "none")
         if "llm-d" in peers and (large := [scenario.name for scenario in chosen if scenario.is_large]):
             shares = [
                 results[name, admission, "ostler"][0].replicas / results[name, admission, "llm-d"][0].replicas
@@ -217,7 +227,7 @@ def main() -> None:
         flags = f"{scenario.flags} {ADMISSIONS[admission]} --policy"
         ours = own_runs[scenario.name, admission].result()
         # The whole system's gain compares these peers with ostler's other run too.
-        most = max(ours.replicas, own_runs[scenario.name, options.admission[0]].result().replicas)
+        most = max(own_runs[scenario.name, either].result().replicas for either in options.admission)
         found = {(scenario.name, admission, "ostler"): [ours]}
         for peer in options.peers if scenario.has_peers else []:
 

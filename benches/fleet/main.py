@@ -1,4 +1,4 @@
-"""Starts many models, as many Deployments, and their pods alone, each on a new control plane.
+"""Starts many models, as many Deployments, and the least that any operator would write, each on a new control plane.
 
 Run it as root, with aiohttp: python3 benches/fleet/main.py OSTLER [COUNT]...
 """
@@ -6,6 +6,7 @@ Run it as root, with aiohttp: python3 benches/fleet/main.py OSTLER [COUNT]...
 import asyncio
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -19,12 +20,18 @@ REPLICAS, NAMESPACE, IDLE_SECONDS, EDITS, REQUESTS = 3, "default", 60, 200, 10_0
 MODELS = f"/apis/ostler.dev/v1alpha1/namespaces/{NAMESPACE}/modeldeployments"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
+# The fields that the schema requires.
+LEAST_STATUS = (
+    {"backends": [], "conditions": [], "scalingHistory": [], "processing": 0, "queued": 0, "phase": "Ready"}
+    | dict.fromkeys(["backendCount", "concurrentGens", "desiredReplicas", "readyReplicas", "replicas"], REPLICAS)
+    | dict.fromkeys(["message", "ready", "selector", "url"], "")
+)
 
 
 def manifest(path: str, name: str) -> Object:
     labels = {"labels": {"model": name}}
     pod = {"nodeName": "played", "containers": [{"name": "engine", "image": "i"}]}
-    if path == MODELS:
+    if path.endswith("modeldeployments"):
         head = {"apiVersion": "ostler.dev/v1alpha1", "kind": "ModelDeployment"}
         spec = {"model": "file:///m", "engine": "custom", "image": "i", "gpus": 0}
         spec |= {"podTemplate": {"metadata": labels, "spec": {"nodeName": "played"}}}
@@ -48,8 +55,8 @@ def peak_mib(process: Process) -> int:
     return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
 
 
-async def start(cluster: Cluster, path: str, count: int) -> Object:
-    async def until_ready() -> None:
+async def start(cluster: Cluster, path: str, count: int, *, plays_operator: bool = False) -> Object:
+    async def until_ready(path: str, count: int) -> None:
         ready = set()
         async for one in cluster.watch(path):
             status = one.get("status", {})
@@ -59,25 +66,28 @@ async def start(cluster: Cluster, path: str, count: int) -> Object:
                 return
 
     async def create(first: int) -> None:
-        for number in range(first, count, 8):
-            await cluster.write("POST", path, manifest(path, f"m{number}"))
+        for name in (f"m{number}" for number in range(first, count, 8)):
+            await cluster.write("POST", path, manifest(path, name))
+            if plays_operator:
+                pods = (manifest(PODS, f"{name}-{replica}") for replica in range(REPLICAS))
+                await asyncio.gather(*(cluster.write("POST", PODS, pod) for pod in pods))
+                await cluster.write("PATCH", f"{path}/{name}/status", {"status": LEAST_STATUS}, MERGE)
 
     before, began = await cluster.writes(), time.monotonic()
-    await asyncio.gather(until_ready(), *map(create, range(8)))
+    waits = [until_ready(path, count), *([until_ready(PODS, count * REPLICAS)] if plays_operator else [])]
+    await asyncio.gather(*waits, *map(create, range(8)))
     took = time.monotonic() - began
     await asyncio.sleep(15)
     kinds = {kind: total - before.get(kind, 0) for kind, total in (await cluster.writes()).items()}
     return {"seconds": round(took, 1), "writes": sum(kinds.values()), "by kind": {k: n for k, n in kinds.items() if n}}
 
 
-async def edit_beside_hung_probes(cluster: Cluster, kubelet: Kubelet, count: int) -> Object:
-    kubelet.hanging = {f"m{number}" for number in range(count - count // 10, count)}
-    await asyncio.sleep(max(10, count * 0.06))  # until each has been probed
+async def edit(cluster: Cluster, kubelet: Kubelet, path: str, count: int) -> Object:
     delays = []
     for number in range(EDITS):
         name, began = f"m{number % (count // 2)}", time.monotonic()
         replicas = REPLICAS + 1 + number // (count // 2)
-        await cluster.write("PATCH", f"{MODELS}/{name}", {"spec": {"replicas": replicas}}, MERGE)
+        await cluster.write("PATCH", f"{path}/{name}", {"spec": {"replicas": replicas}}, MERGE)
         while kubelet.last_pod_at[name] < began:
             await asyncio.sleep(0.002)
         delays.append(1000 * (kubelet.last_pod_at[name] - began))
@@ -86,24 +96,36 @@ async def edit_beside_hung_probes(cluster: Cluster, kubelet: Kubelet, count: int
     return {"edit ms, median and P99": [round(delays[int(share * EDITS) - 1]) for share in (0.5, 0.99)]}
 
 
-async def gateway_cost(cluster: Cluster, ostler: str) -> Object:
-    flags = "--listen 127.0.0.1:8080 --admin-listen 127.0.0.1:9091 --anonymous --shared-namespace default --pod gateway"
-    gateway = await spawn(ostler, "gateway", *flags.split())
+async def gateway_costs(cluster: Cluster, ostler: str) -> Object:
+    """One gateway sees all models and another only one, by turns, since a machine's speed drifts."""
+    alone = MODELS.replace(NAMESPACE, "alone")
+    await cluster.write("POST", "/api/v1/namespaces", {"metadata": {"name": "alone"}})
     # So that the operator reads its load stream.
     labels = {"app.kubernetes.io/name": "ostler", "app.kubernetes.io/component": "gateway", "model": "gateway"}
     container = {"name": "gateway", "image": "i", "ports": [{"name": "admin", "containerPort": 9091}]}
     pod = {"metadata": {"name": "gateway", "labels": labels}, "spec": {"nodeName": "played", "containers": [container]}}
     await cluster.write("POST", PODS, pod)
-    await asyncio.sleep(5)
+    await asyncio.sleep(3)
+    await cluster.write("POST", alone, manifest(alone, "m0"))
     status = running("127.0.0.1", "gateway") | {"podIPs": None}
     await cluster.write("PATCH", f"{PODS}/gateway/status", {"status": status}, STRATEGIC)
-    await asyncio.sleep(5)
+    turns = [[await gateway_cost(ostler, namespace) for namespace in ("alone", NAMESPACE)] for _ in range(3)]
+    one, every = ([statistics.median(of) for of in zip(*costs, strict=True)] for costs in zip(*turns, strict=True))
+    return {"gateway µs and MiB": every, "the same with one model": one}
+
+
+async def gateway_cost(ostler: str, namespace: str) -> tuple[int, int]:
+    flags = "--listen 127.0.0.1:8080 --admin-listen 127.0.0.1:9091 --anonymous --pod gateway"
+    gateway = await spawn(
+        ostler, "gateway", *flags.split(), "--shared-namespace", namespace, "--watch-namespace", namespace
+    )
+    await asyncio.sleep(8)
     load = f"bench http://127.0.0.1:8080 --model m0 --concurrency 16 --requests {REQUESTS} --no-stream --json -"
     before = cpu_seconds(gateway)
     bench = await spawn(ostler, *load.split(), "--input-tokens", "20")
     assert not json.loads((await bench.communicate())[0])["errors"]
-    cost = {"gateway µs": round(1e6 * (cpu_seconds(gateway) - before) / REQUESTS), "gateway MiB": peak_mib(gateway)}
-    gateway.terminate()
+    cost = round(1e6 * (cpu_seconds(gateway) - before) / REQUESTS), peak_mib(gateway)
+    gateway.kill()
     await gateway.wait()
     return cost
 
@@ -111,15 +133,15 @@ async def gateway_cost(cluster: Cluster, ostler: str) -> Object:
 async def measure(kind: str, count: int, ostler: str) -> Object:
     cluster = Cluster()
     kubelet = Kubelet(cluster)
-    played = asyncio.create_task(kubelet.run(NAMESPACE))
+    played = asyncio.create_task(kubelet.run())
     played.add_done_callback(lambda task: task.cancelled() or sys.exit(f"the kubelet failed: {task.exception()!r}"))
+    await (await spawn("kubectl", "apply", "-f", "crds/")).communicate()
+    await asyncio.sleep(3)
     if kind == "deployments":
-        figures = await start(cluster, DEPLOYMENTS, count)
-    elif kind == "pods":
-        figures = await start(cluster, PODS, count * REPLICAS)
+        figures = await start(cluster, DEPLOYMENTS, count) | await edit(cluster, kubelet, DEPLOYMENTS, count)
+    elif kind == "least":
+        figures = {"seconds": (await start(cluster, MODELS, count, plays_operator=True))["seconds"]}
     else:
-        await (await spawn("kubectl", "apply", "-f", "crds/")).communicate()
-        await asyncio.sleep(3)
         images = dict.fromkeys(["ostler", "vllm", "vllmOmni", "sglang", "llamacpp", "llamacppGpu", "mock"], "i")
         flags = ["--pod=operator", "--gateway-url=http://g", f"--pod-defaults={json.dumps({'images': images})}"]
         operator = await spawn(ostler, "operator", *flags, "--network-policy")
@@ -133,8 +155,10 @@ async def measure(kind: str, count: int, ostler: str) -> Object:
             assert f'model="m{count - 1}"' in await page.text()
         figures["operator MiB so far"] = peak_mib(operator)
         figures["idle writes"] = sum((await cluster.writes()).values()) - writes
-        figures |= await gateway_cost(cluster, ostler)
-        figures |= await edit_beside_hung_probes(cluster, kubelet, count) if count >= 10 else {}
+        figures |= await gateway_costs(cluster, ostler)
+        kubelet.hanging = {f"m{number}" for number in range(count - count // 10, count)}
+        await asyncio.sleep(max(10, count * 0.06))  # until each has been probed
+        figures |= await edit(cluster, kubelet, MODELS, count)
         figures["operator MiB"] = peak_mib(operator)
         operator.terminate()
         await operator.wait()
@@ -148,8 +172,8 @@ def main() -> None:
         print(count, kind, json.dumps(asyncio.run(measure(kind, int(count), ostler)), ensure_ascii=False), flush=True)
         return
     os.environ["CLUSTER_DIR"] = "/var/tmp/ostler-fleet-cluster"
-    for count in sys.argv[2:] or ["1", "100", "1000"]:
-        for kind in ["models", "deployments", "pods"]:
+    for count in sys.argv[2:] or ["100", "1000"]:
+        for kind in ["models", "deployments", "least"]:
             subprocess.run(["deploy/cluster", "up", "--no-node"], check=True)
             try:
                 inside = [sys.executable, __file__, "--inside", kind, count, sys.argv[1]]

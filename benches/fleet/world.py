@@ -83,7 +83,7 @@ class Kubelet:
         self.cluster, self.model_at, self.hanging = cluster, dict[str, str](), set[str]()
         self.last_pod_at: dict[str, float] = {}
 
-    async def run(self, namespace: str) -> None:
+    async def run(self) -> None:
         engine = web.ServerRunner(web.Server(self.answer, access_log=None))
         await engine.setup()
         await web.TCPSite(engine, port=8000, backlog=4096).start()
@@ -91,8 +91,9 @@ class Kubelet:
         started, readied = set(), set()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.beat())
-            async for pod in self.cluster.watch(f"/api/v1/namespaces/{namespace}/pods"):
-                name, model, status = pod["metadata"]["name"], pod["metadata"]["labels"]["model"], {}
+            async for pod in self.cluster.watch("/api/v1/pods"):
+                name = "{namespace}/pods/{name}".format_map(pod["metadata"])
+                model, status = pod["metadata"]["labels"]["model"], {}
                 if name not in started:
                     started.add(name)
                     address = f"127.1.{len(started) // 250}.{len(started) % 250 + 1}"
@@ -104,7 +105,7 @@ class Kubelet:
                     readied.add(name)
                     status["conditions"] = [{"type": "Ready", "status": "True"}]
                 if status:
-                    path = f"/api/v1/namespaces/{namespace}/pods/{name}/status"
+                    path = f"/api/v1/namespaces/{name}/status"
                     tasks.create_task(self.cluster.write("PATCH", path, {"status": status}, STRATEGIC))
 
     async def beat(self) -> None:
