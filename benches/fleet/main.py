@@ -14,18 +14,13 @@ from asyncio.subprocess import Process
 from pathlib import Path
 
 import aiohttp
+from least import least_seconds
 from world import MERGE, STRATEGIC, Cluster, Kubelet, Object, running
 
 REPLICAS, NAMESPACE, IDLE_SECONDS, EDITS, REQUESTS = 3, "default", 60, 200, 10_000
 MODELS = f"/apis/ostler.dev/v1alpha1/namespaces/{NAMESPACE}/modeldeployments"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
-# The fields that the schema requires.
-LEAST_STATUS = (
-    {"backends": [], "conditions": [], "scalingHistory": [], "processing": 0, "queued": 0, "phase": "Ready"}
-    | dict.fromkeys(["backendCount", "concurrentGens", "desiredReplicas", "readyReplicas", "replicas"], REPLICAS)
-    | dict.fromkeys(["message", "ready", "selector", "url"], "")
-)
 
 
 def manifest(path: str, name: str) -> Object:
@@ -35,8 +30,6 @@ def manifest(path: str, name: str) -> Object:
         head = {"apiVersion": "ostler.dev/v1alpha1", "kind": "ModelDeployment"}
         spec = {"model": "file:///m", "engine": "custom", "image": "i", "gpus": 0}
         spec |= {"podTemplate": {"metadata": labels, "spec": {"nodeName": "played"}}}
-    elif path == PODS:
-        return {"metadata": {"name": name} | labels, "spec": pod}
     else:
         head = {}
         spec = {"selector": {"matchLabels": {"model": name}}, "template": {"metadata": labels, "spec": pod}}
@@ -55,27 +48,21 @@ def peak_mib(process: Process) -> int:
     return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
 
 
-async def start(cluster: Cluster, path: str, count: int, *, plays_operator: bool = False) -> Object:
-    async def until_ready(path: str, count: int) -> None:
+async def start(cluster: Cluster, path: str, count: int) -> Object:
+    async def until_ready() -> None:
         ready = set()
         async for one in cluster.watch(path):
-            status = one.get("status", {})
-            if status.get("readyReplicas") == REPLICAS or status.get("phase") == "Running":
+            if one.get("status", {}).get("readyReplicas") == REPLICAS:
                 ready.add(one["metadata"]["name"])
             if len(ready) == count:
                 return
 
     async def create(first: int) -> None:
-        for name in (f"m{number}" for number in range(first, count, 8)):
-            await cluster.write("POST", path, manifest(path, name))
-            if plays_operator:
-                pods = (manifest(PODS, f"{name}-{replica}") for replica in range(REPLICAS))
-                await asyncio.gather(*(cluster.write("POST", PODS, pod) for pod in pods))
-                await cluster.write("PATCH", f"{path}/{name}/status", {"status": LEAST_STATUS}, MERGE)
+        for number in range(first, count, 8):
+            await cluster.write("POST", path, manifest(path, f"m{number}"))
 
     before, began = await cluster.writes(), time.monotonic()
-    waits = [until_ready(path, count), *([until_ready(PODS, count * REPLICAS)] if plays_operator else [])]
-    await asyncio.gather(*waits, *map(create, range(8)))
+    await asyncio.gather(until_ready(), *map(create, range(8)))
     took = time.monotonic() - began
     await asyncio.sleep(15)
     kinds = {kind: total - before.get(kind, 0) for kind, total in (await cluster.writes()).items()}
@@ -83,17 +70,18 @@ async def start(cluster: Cluster, path: str, count: int, *, plays_operator: bool
 
 
 async def edit(cluster: Cluster, kubelet: Kubelet, path: str, count: int) -> Object:
-    delays = []
+    accepted, delays = [], []
     for number in range(EDITS):
         name, began = f"m{number % (count // 2)}", time.monotonic()
         replicas = REPLICAS + 1 + number // (count // 2)
         await cluster.write("PATCH", f"{path}/{name}", {"spec": {"replicas": replicas}}, MERGE)
+        accepted.append(1000 * (time.monotonic() - began))
         while kubelet.last_pod_at[name] < began:
             await asyncio.sleep(0.002)
         delays.append(1000 * (kubelet.last_pod_at[name] - began))
         await asyncio.sleep(0.2)
-    delays.sort()
-    return {"edit ms, median and P99": [round(delays[int(share * EDITS) - 1]) for share in (0.5, 0.99)]}
+    whole, own = ([round(sorted(of)[int(share * EDITS) - 1]) for share in (0.5, 0.99)] for of in (delays, accepted))
+    return {"edit ms, median and P99": whole, "of that, until the API server accepts the edit": own}
 
 
 async def gateway_costs(cluster: Cluster, ostler: str) -> Object:
@@ -139,8 +127,9 @@ async def measure(kind: str, count: int, ostler: str) -> Object:
     await asyncio.sleep(3)
     if kind == "deployments":
         figures = await start(cluster, DEPLOYMENTS, count) | await edit(cluster, kubelet, DEPLOYMENTS, count)
-    elif kind == "least":
-        figures = {"seconds": (await start(cluster, MODELS, count, plays_operator=True))["seconds"]}
+    elif kind in ("least", "least-gated"):
+        models = [manifest(MODELS, f"m{number}") for number in range(count)]
+        figures = {"seconds": await least_seconds(cluster, MODELS, PODS, models, is_gated=kind == "least-gated")}
     else:
         images = dict.fromkeys(["ostler", "vllm", "vllmOmni", "sglang", "llamacpp", "llamacppGpu", "mock"], "i")
         flags = ["--pod=operator", "--gateway-url=http://g", f"--pod-defaults={json.dumps({'images': images})}"]
@@ -173,7 +162,7 @@ def main() -> None:
         return
     os.environ["CLUSTER_DIR"] = "/var/tmp/ostler-fleet-cluster"
     for count in sys.argv[2:] or ["100", "1000"]:
-        for kind in ["models", "deployments", "least"]:
+        for kind in ["models", "deployments", "least", "least-gated"]:
             subprocess.run(["deploy/cluster", "up", "--no-node"], check=True)
             try:
                 inside = [sys.executable, __file__, "--inside", kind, count, sys.argv[1]]
