@@ -130,7 +130,9 @@ impl Outlook {
             spread += weight * above * above;
             falls -= weight * above * rise;
         }
-        (falls / spread).clamp(0.0, 1.0)
+        // After a long calm, the present level is the usual one.
+        let calm = self.moments.iter().rfind(|one| one.jump().is_some()).map_or(0.0, |last| now - last.at);
+        (falls / spread).clamp(0.0, 1.0) / (1.0 + (calm / AGE).powi(4))
     }
 
     /// None is below the present demand, which must be served meanwhile.

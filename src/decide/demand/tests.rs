@@ -57,6 +57,8 @@ fn jumps_about_a_usual_level_are_expected_from_a_trough_and_not_from_a_peak() {
     let about_ten = [10.0, 12.0, 8.0, 8.0, 12.0, 12.0, 10.0, 8.0, 10.0, 10.0].repeat(4);
     let [trough, peak] = [7.0, 12.0].map(|last| highest_after(&[&about_ten[..], &[last]].concat()));
     assert!(trough > 11.5 && peak < 13.5, "{trough} and {peak}");
+    let long_after_a_drop = highest_after(&[&about_ten[..], &[5.0; 12]].concat());
+    assert!(long_after_a_drop < 7.5, "{long_after_a_drop}");
     let climbing: Vec<_> = (0..12).map(|step| 1.25_f64.powi(step)).collect();
     assert!(highest_after(&climbing) > 1.2 * climbing[11]);
 }

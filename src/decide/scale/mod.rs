@@ -261,6 +261,10 @@ impl Scaler {
             kept = size(1.0 + margin).max(tried).max(processing.div_ceil(estimate.slots));
         }
         let (each, ahead) = (estimate.requests_per_second(wanted), ahead / estimate.mean_work());
+        // Where fewer replicas would serve the mean, it is a rare surge that the count provides for.
+        let mut rates = chances.iter().map(|(demand, _)| demand / estimate.mean_work());
+        let fewer = f64::from(wanted - 1) * each;
+        let ahead = rates.find(|rate| *rate > fewer).filter(|_| ahead <= fewer).unwrap_or(ahead);
         let mut why = if ahead < 0.1 * each && wanted == 1 {
             Why::Quiet
         } else {
