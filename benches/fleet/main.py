@@ -1,4 +1,4 @@
-"""Starts many models, as many Deployments, and the least that any operator would write, each on a new control plane.
+"""Starts many models, as many Deployments, and a played operator's fewest writes, each on a new control plane.
 
 Run it as root, with aiohttp: python3 benches/fleet/main.py OSTLER [COUNT]...
 """
@@ -81,7 +81,7 @@ async def edit(cluster: Cluster, kubelet: Kubelet, path: str, count: int) -> Obj
         delays.append(1000 * (kubelet.last_pod_at[name] - began))
         await asyncio.sleep(0.2)
     whole, own = ([round(sorted(of)[int(share * EDITS) - 1]) for share in (0.5, 0.99)] for of in (delays, accepted))
-    return {"edit ms, median and P99": whole, "of that, until the API server accepts the edit": own}
+    return {"edit ms, median and P99": whole, "ms until the API server accepts it": own}
 
 
 async def gateway_costs(cluster: Cluster, ostler: str) -> Object:
@@ -123,7 +123,7 @@ async def measure(kind: str, count: int, ostler: str) -> Object:
     kubelet = Kubelet(cluster)
     played = asyncio.create_task(kubelet.run())
     played.add_done_callback(lambda task: task.cancelled() or sys.exit(f"the kubelet failed: {task.exception()!r}"))
-    await (await spawn("kubectl", "apply", "-f", "crds/")).communicate()
+    assert await (await spawn("kubectl", "apply", "-f", "crds/")).wait() == 0
     await asyncio.sleep(3)
     if kind == "deployments":
         figures = await start(cluster, DEPLOYMENTS, count) | await edit(cluster, kubelet, DEPLOYMENTS, count)
@@ -160,6 +160,8 @@ def main() -> None:
         kind, count, ostler = sys.argv[2:]
         print(count, kind, json.dumps(asyncio.run(measure(kind, int(count), ostler)), ensure_ascii=False), flush=True)
         return
+    if any(int(count) < 10 for count in sys.argv[2:]):
+        sys.exit("a tenth of the models hang, so give a COUNT of 10 or more")
     os.environ["CLUSTER_DIR"] = "/var/tmp/ostler-fleet-cluster"
     for count in sys.argv[2:] or ["100", "1000"]:
         for kind in ["models", "deployments", "least", "least-gated"]:

@@ -130,7 +130,7 @@ impl Health {
         let stretch = self.stretch(pods, in_flight) * self.last_probed.map_or(phase, |_| 1.0);
         let at = self.next_probe() + stretch * self.timing.interval;
         // Together, since waking for each probe costs more than the probe.
-        if stretch > 0.0 { at.ceil() } else { at }
+        if stretch * self.timing.interval >= 1.0 { at.floor() } else { at }
     }
 
     /// By how many times its usual pauses those of a replica that rests are longer.
@@ -227,7 +227,7 @@ mod tests {
         assert_eq!(health.next_probe_among(3000, 0, 1.0), 11.0);
         let adopted = Health::new(health.timing, true, 0.0);
         assert_eq!(
-            [0.0, 0.49, 0.5].map(|phase| adopted.next_probe_among(3000, 0, phase)),
+            [0.0, 0.5, 0.51].map(|phase| adopted.next_probe_among(3000, 0, phase)),
             [10.0, 35.0, 35.0]
         );
     }

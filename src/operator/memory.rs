@@ -28,7 +28,7 @@ use crate::stats::{Id, Seconds};
 
 /// A write that the watch has not shown by now is taken as overtaken, or by the later time if the watch is behind it.
 const WATCH_DELAY: Seconds = 5.0;
-const LONGEST_WATCH_DELAY: Seconds = 30.0;
+pub const LONGEST_WATCH_DELAY: Seconds = 30.0;
 
 pub type Wakes = mpsc::UnboundedReceiver<ObjectRef<Stored>>;
 

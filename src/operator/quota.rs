@@ -4,12 +4,10 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
+use super::memory::LONGEST_WATCH_DELAY;
 use crate::api::replica::Step;
 use crate::cluster::pods::Pods;
 use crate::stats::Seconds;
-
-/// Long enough for a new pod to show in the watch.
-const RESERVED_FOR: Seconds = 10.0;
 
 /// GPUs of pods that are being created, by namespace and name, with when each reservation lapses.
 #[derive(Default)]
@@ -43,7 +41,9 @@ impl GpuQuota {
             return Err(held);
         }
         reserved.extend(
-            coming.iter().map(|(name, gpus)| ((namespace.into(), name.clone()), (*gpus, now + RESERVED_FOR))),
+            coming
+                .iter()
+                .map(|(name, gpus)| ((namespace.into(), name.clone()), (*gpus, now + LONGEST_WATCH_DELAY))),
         );
         Ok(())
     }
